@@ -21,6 +21,10 @@ FieldAction = Literal[
 ]
 #: The SDK knows by these words that a manifest has only to wait.
 NOT_YET_APPROVED = "is proposed, but the operator has not approved it yet"
+#: Fields whose names say nothing of what is in them. Imports put undescribed answers there.
+CATCH_ALLS = frozenset(
+    {"text", "texts", "message", "reply", "response_body", "function_result", "attachment_files"}
+)
 Likeness = Literal["name", "alias", "meaning", "type"]
 _Aliases = Annotated[tuple[FieldName, ...], Meta(max_length=limits.ALIASES_PER_FIELD)]
 _ANNOTATIONS = {"title", "description", "$comment", "examples", "default", "deprecated"}

@@ -11,6 +11,8 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, cast, get_args
 
+from msgspec import DecodeError, json
+
 from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.manifests import (
@@ -222,6 +224,7 @@ class Mapping:
         self._outputs = [
             _route(name, capability, fields, inward=True) for name in capability.all_outputs
         ]
+        self._is_nested = any(route.path[1:] for route in self._outputs)
 
     def to_agent(self, input: dict[str, Any]) -> dict[str, Any]:
         """The declared inputs in the agent's shape. Raises MappingError."""
@@ -239,10 +242,21 @@ class Mapping:
         """The declared outputs that are there and not null. Raises MappingError."""
         if self._is_plain and isinstance(data, dict):
             return {name: data[name] for name, _, _ in self._outputs if data.get(name) is not None}
+        read = cache(json_in) if self._is_nested else json_in
         return {
             route.field: route.convert(value)
             for route in self._outputs
-            if (value := _get(data, route.path)) is not None
+            if (value := _get(data, route.path, read)) is not None
+        }
+
+    def excerpts(self) -> set[str]:
+        """The outputs that only repeat a part of another, as a key does of an answer in JSON."""
+        paths = {route.path for route in self._outputs}
+        has_whole_text = ("$text",) in paths
+        return {
+            field
+            for field, path, _ in self._outputs
+            if path[:-1] in paths or (has_whole_text and not str(path[0]).startswith("$"))
         }
 
     def nulls_in(self, data: dict[str, Any]) -> list[str]:
@@ -290,8 +304,18 @@ def _simple_type(field: FieldProposal) -> SimpleType:
     return cast(SimpleType, kinds[0])
 
 
-def _get(value: Any, path: Path) -> Any:
+def json_in(text: str) -> Any:
+    """The value that a text spells in JSON, or None. Models often put a fence around it."""
+    try:
+        return json.decode(text.strip().removeprefix("```json").strip("`"))
+    except (DecodeError, RecursionError, UnicodeError):
+        return None
+
+
+def _get(value: Any, path: Path, read: Callable[[str], Any] = str) -> Any:
+    """Where the path goes on into a text, `read` says what that holds."""
     for part in path:
+        value = read(value) if isinstance(value, str) else value
         if isinstance(part, str):
             value = value.get(part) if isinstance(value, dict) else None
         else:

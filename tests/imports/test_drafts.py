@@ -48,7 +48,9 @@ def test_a_sure_match_is_applied(name, schema, field, basis):
     draft = drafted([tool("work", {name: schema}, {"done": INTEGER})])
 
     match = draft["matches"][0]
-    assert offers(draft)["work"]["inputs"] == [field]
+    work = offers(draft)["work"]
+    meant = {each["name"]: each.get("same_as") for each in work["fields"]}
+    assert [meant.get(each, each) for each in work["inputs"]] == [field] == [match["field"]]
     assert (match["basis"], match["confidence"] >= 0.9) == (basis, True)
 
 
@@ -62,6 +64,8 @@ def test_a_sure_match_is_applied(name, schema, field, basis):
         ("word_count", TEXT, "word_count", "type is string"),
         ("sentiment", {"type": "string", "enum": ["up", "down"]}, "sentiment", "different values"),
         ("product_weight", described("In grams.", NUMBER), "product_weight", "grams"),
+        ("max_words", INTEGER, "max_words", "minimum of 1"),
+        ("latitude", NUMBER, "latitude", "minimum of -90"),
         ("product_price", NUMBER, "product_price", "currency"),
         ("product_rating", NUMBER | {"maximum": 10}, "product_rating", "ranges"),
     ],
@@ -75,7 +79,8 @@ def test_a_doubtful_match_is_listed_and_applied_only_when_accepted(name, schema,
     assert (best["field"], doubt in best["doubt"], best["confidence"] < 0.9) == (field, True, True)
     assert offers(draft)["read_page"]["inputs"] == [name]
     assert offers(accepted)["read_page"]["inputs"] == [field]
-    assert [each["name"] for each in offers(accepted)["read_page"]["fields"]] == ["done"]
+    declared = {it["name"]: it.get("same_as") for it in offers(accepted)["read_page"]["fields"]}
+    assert declared == {"done": None} | ({name: field} if name != field else {})
 
 
 def test_an_accepted_match_converts_the_agents_type_and_unit():
@@ -238,7 +243,7 @@ def test_an_agent_too_large_for_one_manifest_is_imported_in_parts():
         ("--only serch", 'Did you mean "search"?'),
         ("--map qery=text", 'Did you mean "query"?'),
         ("--map query=keywords", 'has the type string, but "keywords" has array'),
-        ("--accept query", "nothing is suggested"),
+        ("--accept zork", "nothing is suggested"),
         ("--price -1", "cannot be negative"),
         ("--price 1,50", "not an amount"),
         ("--meter tokens=1", "counts nothing"),
@@ -249,4 +254,4 @@ def test_an_agent_too_large_for_one_manifest_is_imported_in_parts():
     ],
 )
 def test_a_wrong_choice_is_told_its_cause(options, cause):
-    assert cause in refusal([tool("search", {"query": TEXT})], options)
+    assert cause in refusal([tool("search", {"query": TEXT, "zork": TEXT})], options)

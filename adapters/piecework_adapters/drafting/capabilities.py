@@ -36,6 +36,8 @@ class CapabilityResolver:
 
         Raises InvalidManifest if the operation cannot be imported.
         """
+        if not self._context.is_own_id(outline.id):
+            _use_dictionary_names(outline)
         for role in outline.slots:
             self._resolve_fields(outline, role, operation)
             self._trim(outline, role)
@@ -107,7 +109,7 @@ class CapabilityResolver:
         is_small = self._schema_bytes <= limits.OWN_FIELD_BYTES
         return is_small and (not patterns or self._patterns <= limits.OWN_FIELD_PATTERNS)
 
-    def keep_former_names(self, outline: Outline, before: Outline) -> None:
+    def keep_former_names(self, outline: Outline, before: Outline, *, is_live: bool) -> None:
         """Where a field has become one of the dictionary's, callers may still use its old name."""
         if not self._context.is_own_id(outline.id):
             return
@@ -116,24 +118,28 @@ class CapabilityResolver:
             for place, old in slots.items():
                 new = outline.slots[role].get(place)
                 if new and new.field != old.field and old.field not in in_use:
-                    self._keep_name(outline, old, new, before)
+                    is_kept = self._keep_name(outline, old, new, before)
+                    if is_live and not is_kept:
+                        self.warnings.append(
+                            f'Callers of "{outline.id}" must now use "{new.field}" in place of '
+                            f'"{old.field}".'
+                        )
 
-    def _keep_name(self, outline: Outline, old: Slot, new: Slot, before: Outline) -> None:
+    def _keep_name(self, outline: Outline, old: Slot, new: Slot, before: Outline) -> bool:
         approved = self._context.approved
         former = before.fields.get(old.field) or approved.get(old.field)
         field = None if new.field in outline.fields else approved.get(new.field)
         if not former or former is field:
-            return
+            return True
         if not field or (old.type, old.unit) != (new.type, new.unit):
-            self.warnings.append(
-                f'Callers of "{outline.id}" must now use "{new.field}" in place of "{old.field}".'
-            )
-            return
+            return False
         older = (each for each in before.fields.values() if each.same_as == old.field)
-        for each in (former, *older):
+        # The dictionary's other names for a field need no declaration.
+        for each in (each for each in (former, *older) if approved.get(each.name) is not field):
             outline.fields[each.name] = OwnField(
                 each.name, each.description, each.schema, same_as=new.field
             )
+        return True
 
     def _trim(self, outline: Outline, role: Role) -> None:
         slots = outline.slots[role]
@@ -148,9 +154,18 @@ def _mark_nullable_inputs(capability: Capability, outline: Outline, operation: O
     """An own field's schema says that it may be null. For a matched field, the mapping must."""
     paths = {field.path for field in operation.inputs if allows_null(field.schema)}
     for slot in outline.slots["input"].values():
-        if slot.path in paths and slot.field not in outline.fields:
+        declared = outline.fields.get(slot.field)
+        if slot.path in paths and (not declared or declared.same_as):
             entry = entry_of(slot.field, capability.mapping)
             capability.mapping[slot.field] = replace(entry, nullable=True)
+
+
+def _use_dictionary_names(outline: Outline) -> None:
+    """Rivals are called alike, so a shared id has no other names for the dictionary's fields."""
+    meant = {name: field.same_as for name, field in outline.fields.items() if field.same_as}
+    outline.fields = {name: it for name, it in outline.fields.items() if name not in meant}
+    for slots in outline.slots.values():
+        slots |= {at: replace(it, field=meant.get(it.field, it.field)) for at, it in slots.items()}
 
 
 def _schema_fault(schema: dict[str, Any]) -> str | None:

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.field_names import FieldLocation, FieldNamer, foreign_fields
-from piecework_adapters.drafting.matching import Fit, fit, type_of
+from piecework_adapters.drafting.fit import Fit, fit, type_of
 from piecework_adapters.drafting.names import snake_case
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
+from piecework_schemas.fields import CATCH_ALLS
 from piecework_schemas.imports import Baseline, Choices, Outline, Slot
+from piecework_schemas.opportunities import is_opportunity
 from piecework_schemas.prices import Meter
 
 NO_ROOM = (
@@ -66,7 +68,7 @@ class FieldChooser:
                 self._places.setdefault(key, []).append(place)
 
     def apply(self, outlines: Mapping[str, Outline], choices: Choices) -> None:
-        for key in choices.accept:
+        for key in (key for key in choices.accept if not is_opportunity(key)):
             self._accept(key, outlines)
         # A key that names an operation overrides one that does not.
         for key in sorted(choices.fields, key=lambda key: ":" in key):
@@ -82,7 +84,12 @@ class FieldChooser:
         if not doubtful:
             raise InvalidRequest(f"accept: nothing is suggested for {quoted(key)}. Use --map.")
         for place, best in doubtful:
-            _put(outlines, place, best.field, Fit(None, best.type, best.unit))
+            slots, path = outlines[place.operation.name].slots[place.role], place.foreign.path
+            if place.role == "output" and path in slots and slots[path].field in CATCH_ALLS:
+                # It stays beside the telling name, for the agents that take any text.
+                slots[f"{path} {best.field}"] = replace(slots[path], field=best.field)
+            else:
+                _put(outlines, place, best.field, Fit(None, best.type, best.unit))
 
     def _named(self, option: str, key: str) -> list[FieldLocation]:
         """The fields that a key names.

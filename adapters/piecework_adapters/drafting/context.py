@@ -1,6 +1,6 @@
 """The dictionary and the contracts that a draft must fit, as one account sees them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.fields import Field
@@ -12,15 +12,24 @@ class DraftContext:
         self,
         fields: Iterable[Field],
         *,
+        synonyms: Mapping[str, Iterable[str]] = {},
+        nearest: Mapping[str, Mapping[str, float]] = {},
         account: str | None = None,
         is_own_id: Callable[[str], bool] = lambda _: True,
         contracts: Mapping[str, ContractTerms] = {},
+        on_sale: Collection[str] = (),
         breach: Callable[[Capability], str | None] = lambda _: None,
     ) -> None:
+        #: By field, what agents often call it.
+        self.synonyms = synonyms
+        #: By the `meaning_text` of an agent's field, the cosine of each field that is close to it.
+        self.nearest = nearest
         self.account = account
         #: Whether a capability with this id may have own fields.
         self.is_own_id = is_own_id
         self.contracts = contracts
+        #: The ids that some public listing offers.
+        self.on_sale = on_sale
         #: Why a capability may not be offered under its id.
         self.breach = breach
         by_name = {field.name: field for field in fields}

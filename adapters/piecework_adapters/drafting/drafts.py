@@ -170,8 +170,8 @@ class _Drafter:
         capabilities = {}
         for operation in self._operations:
             name = operation.name
-            if name in self._before:
-                self._resolver.keep_former_names(outlines[name], self._before[name])
+            before = self._before.get(name, fresh[name])
+            self._resolver.keep_former_names(outlines[name], before, is_live=name in self._before)
             try:
                 capabilities[name] = self._resolver.resolve(
                     outlines[name], operation, fresh[name].id
@@ -264,14 +264,17 @@ def _field_matches(
 
 def _matches(operation: Operation, outline: Outline, namer: FieldNamer) -> Iterator[Match]:
     for role, fields in foreign_fields(operation).items():
+        # Of two fields at one path, the later is the one that was chosen.
+        by_path = {slot.path: slot for slot in outline.slots[role].values()}
         for path, foreign in fields.items():
-            if not (slot := outline.slots[role].get(path)):
+            if not (slot := by_path.get(path)):
                 continue
             verdict = namer.verdicts[operation.name, role, path]
-            if slot.field != verdict.field or (verdict.basis == "own") != (
-                slot.field in outline.fields
-            ):
-                verdict = FieldMatch(slot.field, "chosen", None, ())
+            declared = outline.fields.get(slot.field)
+            field = (declared and declared.same_as) or slot.field
+            is_own = bool(declared and not declared.same_as)
+            if field != verdict.field or (verdict.basis == "own") != is_own:
+                verdict = FieldMatch(field, "chosen", None, ())
             yield Match(
                 operation=operation.name,
                 capability=outline.id,

@@ -4,13 +4,18 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.drafting.context import DraftContext
-from piecework_adapters.drafting.matching import SURE, Matcher
-from piecework_adapters.drafting.names import prose, shortened, snake_case, with_hash, words_in
+from piecework_adapters.drafting.matching import SURE, Matcher, context_of
+from piecework_adapters.drafting.names import prose, shortened, snake_case, with_hash
 from piecework_schemas import wire
-from piecework_schemas.fields import OwnField, fingerprint
+from piecework_schemas.fields import CATCH_ALLS, OwnField, fingerprint
 from piecework_schemas.imports import Basis, Outline, Role, Slot, Suggestion
+
+#: An import's outputs for whatever its others leave over.
+LEFTOVERS = frozenset({"other_text", "other_data", "other_results", "http_status"})
 
 
 class FieldMatch(NamedTuple):
@@ -37,24 +42,34 @@ def foreign_fields(operation: Operation) -> dict[Role, dict[str, ForeignField]]:
 class FieldNamer:
     def __init__(self, context: DraftContext) -> None:
         self._context = context
-        self._matcher = Matcher(context.approved)
+        self._matcher = Matcher(context)
         #: By operation, role and path.
         self.verdicts: dict[tuple[str, Role, str], FieldMatch] = {}
 
     def fill(self, outline: Outline, operation: Operation, earlier: Outline | None) -> None:
         """Gives the outline its slots and own fields. Each keeps the name that it had `earlier`."""
-        context = words_in(f"{snake_case(operation.name)} {operation.description[:300]}")
-        taken = _Taken()
+        context, taken = context_of(operation.name, operation.description), _Taken()
+        input_fields: list[str] = []
         for role, fields in foreign_fields(operation).items():
             for path, foreign in fields.items():
                 place = FieldLocation(operation, role, foreign)
-                verdict = self._verdict(place, context, earlier, taken)
+                name, verdict = self._verdict(place, context, earlier, taken)
+                if role == "input" and foreign.required:
+                    input_fields.append((*verdict.suggestions, verdict)[0].field)
+                elif role == "output" and is_catch_all(foreign):
+                    found = self._matcher.suggest_content(foreign, context, input_fields)
+                    verdict = verdict._replace(suggestions=tuple(found))
                 self.verdicts[operation.name, role, path] = verdict
-                if verdict.basis == "own" and verdict.field not in taken:
-                    outline.fields[verdict.field] = self.definition(verdict.field, place)
-                    taken.own.add(verdict.field)
-                taken[verdict.field] = foreign
-                outline.slots[role][path] = Slot(verdict.field, path, foreign.required)
+                if name not in taken and (verdict.basis == "own" or name != verdict.field):
+                    outline.fields[name] = self._declaration(name, verdict, place)
+                    taken.own.add(name)
+                taken[name] = taken[verdict.field] = foreign
+                taken.names[verdict.field] = name
+                outline.slots[role][path] = Slot(name, path, foreign.required)
+
+    def _declaration(self, name: str, verdict: FieldMatch, place: FieldLocation) -> OwnField:
+        field = self.definition(name, place)
+        return field if name == verdict.field else replace(field, own=False, same_as=verdict.field)
 
     def definition(self, name: str, place: FieldLocation) -> OwnField:
         operation, role, foreign = place
@@ -68,23 +83,41 @@ class FieldNamer:
 
     def _verdict(
         self, place: FieldLocation, context: set[str], earlier: Outline | None, taken: "_Taken"
-    ) -> FieldMatch:
+    ) -> tuple[str, FieldMatch]:
+        """The name that the manifest is to use, and what that stands for."""
         foreign, approved = place.foreign, self._context.approved
-        found = self._matcher.suggest(foreign, place.role, context)
+        is_leftover = place.role == "output" and foreign.name in LEFTOVERS
+        found = [] if is_leftover else self._matcher.suggest(foreign, place.role, context)
         found = [each for each in found if taken.allows(each.field, foreign, is_own=False)]
         sure = next((each for each in found if each.confidence >= SURE), None)
         slot = earlier.slots[place.role].get(foreign.path) if earlier else None
-        was_own = bool(earlier and slot and slot.field in earlier.fields)
-        shared = approved.get(slot.field) if slot and not was_own else None
-        if sure and not was_own and (not shared or shared.name == sure.field):
-            return FieldMatch(sure.field, sure.basis, sure.confidence, ())
+        declared = earlier.fields.get(slot.field) if earlier and slot else None
+        shared = approved.get(slot.field) if slot and not declared else None
+        names = _names(place, slot.field if slot and (declared or shared) else None)
+        own_name = next(name for name in names if taken.allows(name, foreign, is_own=True))
+        before = (declared.same_as or "") if declared else shared.name if shared else None
+        if sure and before in (None, sure.field):
+            is_known = shared or approved.get(snake_case(foreign.name)) is approved[sure.field]
+            name = taken.names.get(sure.field) or (sure.field if is_known else own_name)
+            return name, FieldMatch(sure.field, sure.basis, sure.confidence, ())
         is_unchanged = shared and fingerprint(shared.schema) == fingerprint(foreign.schema)
-        if shared and is_unchanged and taken.allows(shared.name, foreign, is_own=False):
+        holds = shared and (is_unchanged or self._is_namesake(shared.name, foreign, found))
+        if shared and holds and taken.allows(shared.name, foreign, is_own=False):
             others = tuple(each for each in found if each.field != shared.name)
-            return FieldMatch(shared.name, "name", 1.0, others)
-        names = _names(place, slot.field if slot and (was_own or shared) else None)
-        name = next(name for name in names if taken.allows(name, foreign, is_own=True))
-        return FieldMatch(name, "own", None, tuple(found))
+            return shared.name, FieldMatch(shared.name, "name", 1.0, others)
+        return own_name, FieldMatch(own_name, "own", None, tuple(found))
+
+    def _is_namesake(self, name: str, foreign: ForeignField, found: list[Suggestion]) -> bool:
+        """Whether a match that was applied before still holds, though it would now be doubted."""
+        same = self._context.approved.get(snake_case(foreign.name))
+        fitting = (each.field for each in found if not (each.type or each.unit))
+        return bool(same and same.name == name and name in fitting)
+
+
+def is_catch_all(output: ForeignField) -> bool:
+    """Whether it is a text whose name says nothing of what it holds."""
+    names = CATCH_ALLS.union({"result", "result_text", "output"}) - {"message"}
+    return output.name in names and output.schema.get("type") == "string"
 
 
 class _Taken(dict[str, ForeignField]):
@@ -93,6 +126,8 @@ class _Taken(dict[str, ForeignField]):
     def __init__(self) -> None:
         super().__init__()
         self.own: set[str] = set()
+        #: By field, the name that the manifest has for it.
+        self.names: dict[str, str] = {}
 
     def allows(self, name: str, foreign: ForeignField, *, is_own: bool) -> bool:
         if not (other := self.get(name)):

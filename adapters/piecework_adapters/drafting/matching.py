@@ -1,31 +1,29 @@
-"""Matches an agent's field to dictionary fields by name, description and schema.
+"""Matches an agent's field to dictionary fields by name, synonym, description and meaning.
 
-Each suggestion has a confidence, which is lowered if the types, units or rules differ.
+Each suggestion has a confidence. It is sure only if nothing casts doubt on its name or its values.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Set
 from functools import cache
 from heapq import nlargest
 from itertools import chain
-from typing import Any, NamedTuple, cast, get_args
+from typing import NamedTuple
 
 from piecework_adapters.connectors.agents import ForeignField
+from piecework_adapters.drafting.context import DraftContext
+from piecework_adapters.drafting.fit import fit
 from piecework_adapters.drafting.names import overlap, snake_case, words_in
-from piecework_schemas.fields import Field, FieldProposal, fingerprint
+from piecework_schemas.fields import CATCH_ALLS, Field
 from piecework_schemas.imports import Basis, Role, Suggestion
-from piecework_schemas.manifests import SimpleType
-from piecework_schemas.mappings import _scale_between
 
-_Schema = dict[str, Any]
-_STATED_UNIT = re.compile(r"(?:\bin |\()([a-z]{1,12})\b")
-_BOUNDS = ("minimum", "maximum")
 #: The least confidence at which a match is applied automatically, and at which it is suggested.
 SURE, _WORTH_SHOWING = 0.9, 0.45
 _SUGGESTIONS = 3
-_SAME_NAME, _SAME_ALIAS, _SAME_WORDS = 0.98, 0.95, 0.92
+_SAME_NAME, _SAME_ALIAS, _SAME_WORDS, _SYNONYM = 0.98, 0.95, 0.92, 0.91
+#: For a synonym that nothing else bears out.
+_BARE_SYNONYM = 0.6
 #: Scales the score of a different name, so that it ranks below the same name even with a doubt.
 _OTHER_NAME = 0.75
 #: Scales the confidence if there is a doubt about the values.
@@ -34,18 +32,27 @@ _SIMILAR_NAMES, _LEAST_SHARED = 20, 0.4
 #: A word that occurs in more fields than this is too common to index.
 _COMMON = 200
 _TEXT_CHARS = 300
+#: Enough of a word to tell it, whatever its ending: "summarize" and "summary".
+_STEM_CHARS = 6
 #: Qualifiers that do not change a noun's meaning.
 _NEUTRAL = words_in("input output given some this full raw original optional required new your")
-_FIGURES = {"n", "num", "number", "count", "total", "amount", "size", "length", "score", "value"}
+#: Words of a field's name that say only that it is a text.
+_PLAIN = words_in("name text number calendar")
+#: In a description, each of these says that a value is not simply what its name suggests.
+_ENCODINGS = words_in(
+    "id identifier uuid slug code iso abbreviation comma separated json base64 encoded regex "
+    "syntax offset url sql graphql"
+)
 _Score = tuple[float, Basis]
 
 
 class _Traits:
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, synonyms: Iterable[str]) -> None:
         self.field = field
         self.names = {name: words_in(name) for name in (field.name, *field.aliases)}
         self.meaning = words_in(field.description[:_TEXT_CHARS])
         self.name_words = set[str]().union(*self.names.values())
+        self.words = self.meaning.union(self.name_words, *map(words_in, synonyms))
 
     def basis(self, name: str) -> Basis:
         return "name" if name == self.field.name else "alias"
@@ -60,29 +67,66 @@ class _SimilarName(NamedTuple):
     lacking: set[str]
 
 
-class Matcher:
-    """`approved` has each field under its name, its aliases and its former names."""
+def meaning_text(foreign: ForeignField) -> str:
+    """What is embedded of an agent's field."""
+    return f"{snake_case(foreign.name).replace('_', ' ')}: {foreign.description[:_TEXT_CHARS]}"
 
-    def __init__(self, approved: dict[str, Field]) -> None:
-        self._approved = approved
-        fields = {field.name: field for field in approved.values()}
-        self._traits = {name: _Traits(field) for name, field in fields.items()}
+
+def context_of(name: str, description: str) -> set[str]:
+    """The words that describe an operation."""
+    return words_in(f"{snake_case(name)} {description[:_TEXT_CHARS]}")
+
+
+def stems_in(words: Iterable[str]) -> set[str]:
+    return {word[:_STEM_CHARS] for word in words}
+
+
+class Matcher:
+    def __init__(self, context: DraftContext) -> None:
+        self._approved = context.approved
+        self._nearest = context.nearest
+        fields = {field.name: field for field in self._approved.values()}
+        synonyms = {name: context.synonyms.get(name, ()) for name in fields}
+        self._traits = {name: _Traits(field, synonyms[name]) for name, field in fields.items()}
         pairs = self._traits.items()
+        self._by_synonym = _index((name, set(each)) for name, each in synonyms.items())
         self._by_name_word = _index((name, traits.name_words) for name, traits in pairs)
         self._by_meaning_word = _index((name, traits.meaning) for name, traits in pairs)
+        self._prose = [each for each in self._traits.values() if _is_prose(each.field)]
         # A large API has the same names and descriptions over and over.
         self._similar_names = cache(self._find_similar_names)
         self._meanings = cache(self._find_meanings)
 
     def suggest(self, foreign: ForeignField, role: Role, context: Set[str]) -> list[Suggestion]:
         """Suggestions, the likeliest first. `context` has the words that describe the operation."""
-        name = snake_case(foreign.name)
-        scores = self._likenesses(name, foreign.description[:_TEXT_CHARS], context)
+        name, description = snake_case(foreign.name), foreign.description[:_TEXT_CHARS]
+        scores = self._likenesses(name, description, context)
+        nearest = self._nearest.get(meaning_text(foreign), {}) if self._nearest else {}
+        by_meaning = ((field, (_OTHER_NAME * alike, "meaning")) for field, alike in nearest.items())
+        for field, score in chain(by_meaning, self._synonyms(name, description, context)):
+            scores[field] = max(scores.get(field, score), score)  # type: ignore[assignment]
         if same := self._same_name(name):
             scores[same[0]] = same[1]
         found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
-        shown = (each for each in found if each and each.confidence >= _WORTH_SHOWING)
-        return sorted(shown, key=lambda each: (-each.confidence, each.field))[:_SUGGESTIONS]
+        return _likeliest(_without_ties([each for each in found if each]))
+
+    def suggest_content(
+        self, foreign: ForeignField, context: Set[str], input_fields: Iterable[str]
+    ) -> list[Suggestion]:
+        """What a catch-all output may hold, going by the operation and by what it is given.
+
+        An operation that takes a `page_url` and gives a `text` may well give a `page_text`.
+        """
+        subjects = {name.partition("_")[0] for name in input_fields}
+        own = words_in(snake_case(foreign.name))
+        stems = stems_in({*context, *subjects, *own})
+        doubt = "The agent does not say what its answer holds."
+        return _likeliest(
+            Suggestion(it.field.name, _content_score(words, subjects, own), "description", doubt)
+            for it in self._prose
+            if (words := it.names[it.field.name]) and it.field.name not in input_fields
+            if stems_in(words) <= stems and fit(foreign, "output", it.field)
+        )
 
     def _same_name(self, name: str) -> tuple[str, _Score] | None:
         if field := self._approved.get(name):
@@ -92,6 +136,24 @@ class Matcher:
         if of and (field := self._approved.get(f"{owner}_{head}")):
             return field.name, (_SAME_WORDS, "name")
         return None
+
+    def _synonyms(
+        self, name: str, description: str, context: Set[str]
+    ) -> Iterator[tuple[str, _Score]]:
+        """A synonym of one word is sure only if the rest of the field's name is said nearby.
+
+        So `query` is a `search_query` where its description has "search", and a `sql_statement`
+        where it has "SQL". What the operation's description says counts for a little less.
+        """
+        own, said = words_in(name), words_in(description)
+        for field in self._by_synonym.get(name, ()):
+            traits = self._traits[field]
+            rest = traits.names[field] - own - _PLAIN
+            is_borne_out = rest & said or len((said - own) & traits.meaning) > 1
+            if "_" in name or not rest or is_borne_out:
+                yield field, (_SYNONYM, "synonym")
+            else:
+                yield field, (SURE if rest & context else _BARE_SYNONYM, "synonym")
 
     def _likenesses(self, name: str, description: str, context: Set[str]) -> dict[str, _Score]:
         """Scores other names.
@@ -137,113 +199,6 @@ class Matcher:
         }
 
 
-class Fit(NamedTuple):
-    doubt: str | None = None
-    #: The agent's own type and unit, where they are not the field's.
-    type: SimpleType | None = None
-    unit: str | None = None
-
-
-def fit(foreign: ForeignField, role: Role, field: FieldProposal) -> Fit | None:
-    """How the two fields' values fit each other. None if no mapping could convert them."""
-    theirs, ours = type_of(foreign.schema), type_of(field.schema)
-    sent, taken = (ours, theirs) if role == "input" else (theirs, ours)
-    unit, unit_doubt = _unit(foreign, field)
-    if sent == taken or (sent, taken) == ("integer", "number"):
-        return Fit(unit_doubt or _rule_doubt(foreign.schema, role, field.schema), unit=unit)
-    if theirs is None or ours is None:
-        return Fit("One of the two has no single type.")
-    if (role, theirs) == ("output", "string") and not _may_be_a_figure(foreign, field):
-        return None
-    if {theirs, ours} <= set(get_args(SimpleType)):
-        doubt = f"The agent's type is {theirs}, and the field's is {ours}."
-        return Fit(doubt, cast(SimpleType, theirs), unit)
-    return None
-
-
-def _may_be_a_figure(foreign: ForeignField, field: FieldProposal) -> bool:
-    """Whether a text that an agent gives could be a number or a switch, rather than prose."""
-    if not foreign.schema.keys().isdisjoint(("pattern", "format", "enum")):
-        return True
-    words = set(snake_case(foreign.name).split("_"))
-    return not words.isdisjoint(_FIGURES.union(field.name.split("_")) - {"text"})
-
-
-def type_of(schema: Any) -> str | None:
-    """The schema's only type besides null, or None if it has several."""
-    if not isinstance(schema, dict):
-        return None
-    branches = schema.get("anyOf") or schema.get("oneOf") or ()
-    declared = schema.get("type") or [type_of(each) for each in branches if not _is_null(each)]
-    kinds = set(declared if isinstance(declared, list) else [declared]) - {"null"}
-    return kinds.pop() if len(kinds) == 1 else None
-
-
-def _is_null(schema: Any) -> bool:
-    return isinstance(schema, dict) and schema.get("type") == "null"
-
-
-def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str | None]:
-    """The agent's unit if it differs, and a doubt unless the two are clearly the same."""
-    named = snake_case(foreign.name).split("_")
-    if not field.unit or field.unit in named:
-        return None, None
-    if field.unit == "currency":
-        return None, "An amount may be in another currency, or in cents."
-    for word in (*named[-1:], *_STATED_UNIT.findall(foreign.description.lower())):
-        with suppress(ValueError):
-            scale = _scale_between(word, field.unit)
-            if scale.factor == 1 and not scale.offset:
-                return None, None
-            return word, f"The agent seems to count in {word}, and the field is in {field.unit}."
-    return None, f"The field is in {field.unit}." if _is_measure(field.unit) else None
-
-
-def _is_measure(unit: str) -> bool:
-    """Whether the unit can be converted. A count, such as of words, cannot."""
-    try:
-        _scale_between(unit, unit)
-    except ValueError:
-        return False
-    return True
-
-
-def _rule_doubt(theirs: _Schema, role: Role, ours: _Schema) -> str | None:
-    if fingerprint(theirs) == fingerprint(ours):
-        return None
-    sent, taken = (ours, theirs) if role == "input" else (theirs, ours)
-    if (allowed := _choices(taken)) and not (_choices(sent) or {b""}) <= allowed:
-        return "They allow different values."
-    if (theirs.get("format") == "file") != (ours.get("format") == "file"):
-        return "Only one of the two is an uploaded file."
-    if any(theirs[key] != ours[key] for key in _BOUNDS if key in theirs and key in ours):
-        return "Their ranges differ."
-    if _is_spelt_otherwise(theirs, ours):
-        return "Their formats differ."
-    return _inner_doubt(theirs, role, ours)
-
-
-def _is_spelt_otherwise(theirs: _Schema, ours: _Schema) -> bool:
-    rules = ("format", "pattern", "contentEncoding")
-    return any(theirs[key] != ours[key] for key in rules if key in theirs and key in ours)
-
-
-def _inner_doubt(theirs: _Schema, role: Role, ours: _Schema) -> str | None:
-    if type_of(ours) == "object":
-        return "Their properties differ."
-    if type_of(ours) != "array":
-        return None
-    their_items, our_items = theirs.get("items"), ours.get("items")
-    if not type_of(our_items) or type_of(their_items) != type_of(our_items):
-        return "Their items differ."
-    return _rule_doubt(cast(_Schema, their_items), role, cast(_Schema, our_items))
-
-
-def _choices(schema: _Schema) -> set[bytes]:
-    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    return {fingerprint({"const": value}) for value in values if value is not None}
-
-
 def _index(fields: Iterable[tuple[str, set[str]]]) -> dict[str, list[str]]:
     index = defaultdict(list)
     for name, words in sorted(fields):
@@ -252,32 +207,58 @@ def _index(fields: Iterable[tuple[str, set[str]]]) -> dict[str, list[str]]:
     return {word: names for word, names in index.items() if len(names) <= _COMMON}
 
 
+def _is_prose(field: Field) -> bool:
+    rules = field.schema.keys() - {"type", "minLength", "maxLength"}
+    return field.schema.get("type") == "string" and not rules and field.name not in CATCH_ALLS
+
+
+def _content_score(words: set[str], subjects: set[str], own: set[str]) -> float:
+    return round(0.5 + 0.1 * bool(words & subjects) + 0.05 * bool(words & own), 2)
+
+
+def _likeliest(found: Iterable[Suggestion]) -> list[Suggestion]:
+    shown = (each for each in found if each.confidence >= _WORTH_SHOWING)
+    return sorted(shown, key=lambda each: (-each.confidence, each.field))[:_SUGGESTIONS]
+
+
+def _without_ties(found: list[Suggestion]) -> list[Suggestion]:
+    """Where two fields are equally sure, neither is."""
+    best = max((each.confidence for each in found), default=0)
+    if best < SURE or sum(each.confidence == best for each in found) == 1:
+        return found
+    doubt = "It fits another field as well."
+    return [
+        Suggestion(it.field, _OTHER_NAME, it.basis, doubt) if it.confidence >= SURE else it
+        for it in found
+    ]
+
+
 def _weighed(
     foreign: ForeignField, role: Role, traits: _Traits, confidence: float, basis: Basis
 ) -> Suggestion | None:
     if not (found := fit(foreign, role, traits.field)):
         return None
     is_same_name = confidence >= SURE
-    doubt = found.doubt or (_doubt_of_name(foreign, role, traits) if is_same_name else None)
-    if doubt:
+    doubt = (_doubt_of_name(foreign, role, traits) if is_same_name else None) or found.doubt
+    if doubt and (is_same_name or found.type or found.unit):
         confidence *= _DOUBTED
-    elif not is_same_name:
-        doubt = "The names differ."
+    if not is_same_name:
+        doubt = f"The names differ. {doubt or ''}".strip()
     return Suggestion(traits.field.name, round(confidence, 2), basis, doubt, found.type, found.unit)
 
 
 def _doubt_of_name(foreign: ForeignField, role: Role, traits: _Traits) -> str | None:
     """A one-word name is often ambiguous: a commit's `message`, or a program's `language`."""
-    name, schema = snake_case(foreign.name), traits.field.schema
+    name, description = snake_case(foreign.name), foreign.description[:_TEXT_CHARS].casefold()
+    said = words_in(description)
+    if traits.field.name not in CATCH_ALLS and (odd := sorted(said & _ENCODINGS - traits.words)):
+        return f"The agent's description has the word \"{odd[0]}\", and the field's does not."
     if "_" in name:
         return None
-    description = foreign.description[:_TEXT_CHARS].casefold()
     qualifiers = words_in(" ".join(re.findall(rf"(\w+) {name}\b", description)))
-    if strange := sorted(qualifiers - traits.meaning - traits.name_words - _NEUTRAL):
+    if strange := sorted(qualifiers - traits.words - _NEUTRAL):
         return f'The agent calls it "{strange[0]} {name}".'
-    is_borne_out = len((words_in(description) - words_in(name)) & traits.meaning) > 1
-    if any(schema.get(rule) != foreign.schema.get(rule) for rule in ("pattern", "format")):
-        return None if is_borne_out else "Their formats may differ."
+    is_borne_out = len((said - words_in(name)) & traits.meaning) > 1
     if (name, role) == ("message", "output") and not is_borne_out:
         return 'An answer\'s "message" is mostly a line about its status.'
     return None

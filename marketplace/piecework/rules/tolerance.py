@@ -98,6 +98,10 @@ def _retyped(value: Any, types: list[str], *, is_own: bool) -> Any:
     return value
 
 
+def has_its_type(value: Any, schema: Any) -> bool:
+    return _is_among(value, _types(schema))
+
+
 def _types(schema: Any) -> list[str]:
     declared = schema.get("type", []) if isinstance(schema, dict) else []
     return declared if isinstance(declared, list) else [declared]

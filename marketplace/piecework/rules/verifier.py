@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from piecework.rules.dictionary import AnyFieldIndex, IndexedField
-from piecework.rules.tolerance import repaired
+from piecework.rules.tolerance import has_its_type, repaired
 from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Capability
@@ -45,17 +45,25 @@ def verify(
     output = declared_output(data, capability, mapping, dictionary, imported_by)
     misfit = first_misfit(dictionary.with_schemas(output.items()))
     if misfit and imported_by and misfit.cause == "schema":
-        misfit = first_misfit(tolerate(output, dictionary))
+        misfit = first_misfit(tolerate(output, capability, mapping, dictionary))
     require_fit(output, misfit)
     require_passed(failed_checks(output, capability.checks))
     return dictionary.with_former_names(output)
 
 
-def tolerate(output: dict[str, Any], dictionary: AnyFieldIndex) -> list[SchemaAndValue]:
-    """Repairs an imported agent's output in place, and pairs it with the relaxed schemas."""
-    for name, value in output.items():
+def tolerate(
+    output: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
+) -> list[SchemaAndValue]:
+    """Repairs an imported agent's output in place, and pairs it with the relaxed schemas.
+
+    An optional excerpt of another type than was expected is left out, since the whole has it.
+    """
+    spare = mapping.excerpts().intersection(capability.optional_outputs)
+    for name, value in list(output.items()):
         entry = dictionary[name]
         output[name] = repaired(value, entry.field.schema, is_own=entry.is_own)
+        if name in spare and not has_its_type(output[name], entry.field.schema):
+            del output[name]
     return [(dictionary[name].relaxed_schema, value) for name, value in output.items()]
 
 

@@ -11,7 +11,6 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from piecework_routing.derivation.grounding import (
-    CATCH_ALLS,
     Grounding,
     Relaxation,
     catch_all_refusal,
@@ -33,6 +32,7 @@ from piecework_routing.offers import FACT_MARK, Link, Offer, OfferIndex, fact_it
 from piecework_routing.ranking.estimates import PRESETS, Estimate, weights_of
 from piecework_schemas import limits
 from piecework_schemas.errors import NoPlan, PriceAboveCap, quoted
+from piecework_schemas.fields import CATCH_ALLS
 from piecework_schemas.money import Money
 from piecework_schemas.requests import Preference, Weights
 

@@ -11,11 +11,8 @@ from msgspec import Struct
 
 from piecework_routing.offers import FACT_MARK, Link, Offer
 from piecework_schemas.errors import quoted
-
-#: Fields whose names say nothing of what is in them. Imports put undescribed answers there.
-CATCH_ALLS = frozenset(
-    {"text", "texts", "message", "reply", "response_body", "function_result", "attachment_files"}
-)
+from piecework_schemas.fields import CATCH_ALLS
+from piecework_schemas.manifests import path_of
 
 
 class WiredStep(Protocol):
@@ -53,10 +50,12 @@ class Grounding(Struct, frozen=True, kw_only=True):
         is_detached = self.is_detached(link.offer)
         if is_detached and self.material and not relaxation.side_inputs:
             return tuple([item for item in link.gives if item.startswith(FACT_MARK)])
-        if relaxation.catch_alls and not is_detached and not link.offer.is_imported:
+        is_trusted = relaxation.catch_alls and not is_detached
+        if is_trusted and not link.offer.is_imported:
             return link.gives
+        vague = vague_outputs(link.offer) if is_trusted else CATCH_ALLS
         delivered = () if self.feeds_a_step else wanted
-        return tuple([item for item in link.gives if item not in CATCH_ALLS or item in delivered])
+        return tuple([item for item in link.gives if item not in vague or item in delivered])
 
     def is_detached(self, offer: Offer) -> bool:
         """Whether it can run without any of the material, or anything made from it."""
@@ -72,7 +71,7 @@ class Grounding(Struct, frozen=True, kw_only=True):
         catch_alls = [(name, steps[at].offer) for name, at in passed if at is not None]
         catch_alls = [(name, offer) for name, offer in catch_alls if name in CATCH_ALLS]
         for name, offer in catch_alls:
-            if offer.is_imported or self.is_detached(offer):
+            if name in vague_outputs(offer) or self.is_detached(offer):
                 return catch_all_refusal(name, offer)
         if catch_alls or any(self.is_detached(step.offer) for step in steps):
             taken = {name for name, place in passed if place is None}
@@ -94,6 +93,18 @@ class Grounding(Struct, frozen=True, kw_only=True):
             if producer not in derived:
                 return f"Nothing derives {quoted(name)} from this input. Ask for it by itself."
         return None
+
+
+def vague_outputs(offer: Offer) -> frozenset[str]:
+    """An import's catch-alls, but for those that it also gives under a telling name."""
+    if not offer.is_imported:
+        return frozenset()
+    capability = offer.capability
+    if not (vague := CATCH_ALLS.intersection(capability.outputs)):
+        return CATCH_ALLS
+    telling = set(capability.outputs) - vague - capability.own_names
+    paths = {path_of(name, capability.mapping) for name in telling}
+    return CATCH_ALLS - {name for name in vague if path_of(name, capability.mapping) in paths}
 
 
 def catch_all_refusal(field: str, offer: Offer) -> str:

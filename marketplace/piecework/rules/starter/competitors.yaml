@@ -2,6 +2,7 @@
   description: The name of the company on whose behalf, or about which, the work is done.
   schema: &short {type: string, maxLength: 10000}
   aliases: [business_name]
+  synonyms: [company, organization_name, organisation_name, employer_name]
 
 - name: market_segment
   description: The market in which companies are compared, such as "note-taking apps for teams".

@@ -2,6 +2,7 @@
   description: The path of a folder on the machine where the agent runs.
   schema: &path {type: string, maxLength: 4096}
   aliases: [directory_path]
+  synonyms: [directory, dir_path, folder]
 
 - name: log_text
   description: Lines from a program's log, as they were written, the oldest first.

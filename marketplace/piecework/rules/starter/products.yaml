@@ -17,6 +17,7 @@
   description: The brand under which a product is sold.
   schema: *short
   aliases: [brand_name]
+  synonyms: [brand]
 
 - name: product_category
   description: The kind of product, in a shop's own words, such as "wiper blades".
@@ -27,6 +28,7 @@
   schema: &money {type: number, minimum: 0}
   unit: currency
   aliases: [retail_price, selling_price]
+  synonyms: [price]
 
 - name: product_price_tag
   description: A product's price as a buyer reads it, such as "$34.90". Empty where it has none yet.
@@ -42,6 +44,7 @@
   description: The currency of the amounts beside it, as an ISO 4217 code such as "USD".
   schema: {type: string, pattern: "^[A-Z]{3}$"}
   aliases: [iso_currency]
+  synonyms: [currency]
 
 - name: product_weight
   description: The mass of one item of a product, without its shipping package.
@@ -54,6 +57,7 @@
   schema: &rating {type: number, minimum: 0, maximum: 5}
   unit: stars
   aliases: [star_rating]
+  synonyms: [rating]
 
 - name: product_features
   description: What a product has or does, one short fact an item.
@@ -92,6 +96,7 @@
   description: Who a product or a text is meant for, such as "first-time campers".
   schema: *short
   aliases: [intended_audience]
+  synonyms: [audience]
 
 - name: product_copy
   description: The text that sells a product on its listing. It claims only what the known facts bear out.

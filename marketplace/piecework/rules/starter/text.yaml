@@ -13,6 +13,7 @@
   schema: {type: integer, minimum: 0}
   unit: words
   aliases: [num_words, number_of_words]
+  synonyms: [words, total_words, wordcount]
 
 - name: character_count
   description: How many Unicode characters a text has, spaces included.
@@ -30,6 +31,7 @@
   description: The main points of a longer text, in plain prose and with nothing added.
   schema: *text
   aliases: [text_summary, tldr]
+  synonyms: [abstract, summary_text]
 
 - name: summaries
   description: One summary for each of several texts or pages, in their order.
@@ -41,6 +43,7 @@
   schema: {type: integer, minimum: 1}
   unit: words
   aliases: [word_limit]
+  synonyms: [max_word_count]
 
 - name: keywords
   description: The words and short phrases that best say what a text is about, the most telling first.
@@ -51,16 +54,19 @@
   description: The language that a text is written in, as a BCP 47 tag such as "en" or "zh-Hans".
   schema: &language {type: string, pattern: "^[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8}){0,6}$"}
   aliases: [language_code, source_language]
+  synonyms: [lang, source_lang, from_lang, from_language, detected_language]
 
 - name: target_language
   description: The language to write in or translate into, as a BCP 47 tag such as "de" or "pt-BR".
   schema: *language
   aliases: [to_language]
+  synonyms: [target_lang, to_lang]
 
 - name: translation
   description: A text put into the target language, with its meaning and its paragraphs kept.
   schema: *text
   aliases: [translated_text]
+  synonyms: [translated]
 
 - name: sentiment
   description: The overall attitude that a text shows towards its subject.
@@ -89,3 +95,4 @@
   description: How a text to be written should sound, in a few words such as "warm and brief".
   schema: {type: string, maxLength: 1000}
   aliases: [tone_of_voice]
+  synonyms: [tone]

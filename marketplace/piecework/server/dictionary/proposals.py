@@ -122,10 +122,11 @@ def _as_proposal(entry: FieldEntry, alike: list[NearDuplicate]) -> Proposal:
 
 
 async def add_starter_fields(change: Change, dictionary: Dictionary, now: datetime) -> None:
-    """A later release may ship more, which never displace what the deployment has approved."""
+    """A later release may ship more, which never displace a field or a waiting proposal."""
     edit = DictionaryChange(change, dictionary, OPERATOR, now)
     for field in starter_fields():
-        if not edit.meaning(field.name):
+        entry = dictionary.entry(field.name)
+        if not edit.meaning(field.name) and not (entry and entry.field.status == "proposed"):
             aliases = tuple(alias for alias in field.aliases if not edit.meaning(alias))
             edit.add(replace(field, aliases=aliases))
     await edit.save()

@@ -36,7 +36,7 @@ async def verify_async(
     output = declared_output(data, capability, mapping, dictionary, imported_by)
     misfit = await dictionary.checker.first_misfit(dictionary.with_schemas(output.items()), who)
     if misfit and imported_by and misfit.cause == "schema":
-        pairs = await asyncio.to_thread(tolerate, output, dictionary)
+        pairs = await asyncio.to_thread(tolerate, output, capability, mapping, dictionary)
         misfit = await dictionary.checker.first_misfit(pairs, who)
     require_fit(output, misfit)
     if capability.checks:

@@ -15,9 +15,10 @@ from piecework.server.engine.planner.planner import Buyer, Progress
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.views import all_output
 from piecework_metering import waivers
-from piecework_routing.derivation.grounding import CATCH_ALLS
+from piecework_routing.derivation.grounding import vague_outputs
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
+from piecework_schemas.fields import CATCH_ALLS
 from piecework_schemas.money import Money
 
 
@@ -94,8 +95,8 @@ def _progress(task: LiveTask) -> Progress:
         if step.shown.status == "completed" and not step.plan.for_each:
             gained, offer = set(task.outputs[step.shown.id]), offers[step.turn]
             gained -= offer.capability.own_names
-            if offer.is_imported or not offer.capability.inputs:
-                gained -= CATCH_ALLS.difference(task.order.wanted)
+            vague = vague_outputs(offer) if offer.capability.inputs else CATCH_ALLS
+            gained -= vague.difference(task.order.wanted)
             holders |= dict.fromkeys(gained, step.shown.name)
             used.update(step.plan.sources)
             facts.update(offers[0].capability.effects)

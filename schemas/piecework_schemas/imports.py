@@ -19,6 +19,7 @@ Basis = Literal["name", "alias", "description", "chosen", "own", "proposed"]
 ImportStatus = Literal["waiting", "stalled", "live"]
 _FEW = Meta(max_length=limits.CHOICES_PER_IMPORT)
 _Labels = Annotated[tuple[Label, ...], _FEW]
+_Parameter = Annotated[str, Meta(min_length=1, max_length=limits.URL_CHARS)]
 
 
 class Skipped(Struct, frozen=True):
@@ -157,6 +158,23 @@ class Outline(Struct, kw_only=True):
     fields: Annotated[dict[str, OwnField], Meta(description="Its own fields, by name.")] = {}
 
 
+class TokenEndpoint(
+    Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
+    """Where and for what an OAuth client asks for tokens. By default, as its agent describes."""
+
+    token_url: Url | None = None
+    scope: Annotated[_Parameter | None, Meta(description="Scopes, with spaces between.")] = None
+    audience: _Parameter | None = None
+    resource: _Parameter | None = None
+
+
+class OAuthClient(TokenEndpoint, frozen=True, kw_only=True):
+    """A client for OAuth's client credentials grant. Its secret is the `credential` beside it."""
+
+    client_id: Label
+
+
 class Baseline(Struct, kw_only=True):
     """An import before any choice or edit. Whatever differs from it is the publisher's."""
 
@@ -197,6 +215,7 @@ class Baseline(Struct, kw_only=True):
         bool,
         Meta(description="Whether the visibility was chosen, or was set because of a credential."),
     ] = False
+    token_endpoint: TokenEndpoint | None = None
 
 
 class Draft(Struct, kw_only=True):
@@ -221,6 +240,7 @@ class Secret(Struct, frozen=True, forbid_unknown_fields=True):
     """A key or token for a foreign agent. No answer ever holds it."""
 
     credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)]
+    oauth: OAuthClient | None = None
 
     def __post_init__(self) -> None:
         _require_sendable(self.credential)
@@ -254,6 +274,7 @@ class ImportRequest(
         None
     )
     credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)] | None = None
+    oauth: OAuthClient | None = None
     choices: Choices = Choices()
     edited: Annotated[
         Manifest | None,
@@ -274,6 +295,8 @@ class ImportRequest(
             raise ValueError("key_header is only for a2a and mcp. For openapi, edit runtime.auth")
         if self.credential:
             _require_sendable(self.credential)
+        elif self.oauth:
+            raise ValueError("an OAuth client needs its secret, as the credential")
 
     def __repr__(self) -> str:
         return f"ImportRequest(kind={self.kind!r}, ...)"
@@ -318,6 +341,10 @@ class StoredCredential(Struct, frozen=True):
     readable: Annotated[
         bool, Meta(description="False where this server's secret key does not open it.")
     ]
+    oauth: Annotated[
+        OAuthClient | None,
+        Meta(description="If set, the origin is sent only this client's tokens."),
+    ] = None
 
 
 class Approvals(Struct, frozen=True, forbid_unknown_fields=True):

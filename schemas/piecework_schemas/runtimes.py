@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from piecework_schemas import limits
 from piecework_schemas.errors import did_you_mean, quoted
+from piecework_schemas.money import Money
 from piecework_schemas.names import CapabilityId, Label, Url
 from piecework_schemas.validation import require_schema
 
@@ -246,6 +247,10 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
     build: Label | None = None
     memory_megabytes: Annotated[int, Meta(ge=128)] | None = None
     max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS_PER_RUN)] = 1_000
+    max_charge_usd: Annotated[
+        Money | None,
+        Meta(description="The most that a run may cost. By default, the most that it can earn."),
+    ] = None
     input: Annotated[
         dict[str, Any], Meta(description="The seller's own settings, which outrank the customer's.")
     ] = {}

@@ -14,8 +14,17 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.validation import FieldSchema
 from tests.harness.apify import INPUT_SCHEMA, Apify, refusal
+from tests.harness.protocols import ids_of, imported
 from tests.harness.waiting import eventually
-from tests.harness.web_apis import CAPABILITY, by_path, corpus_counts, required, runtime_of, web_api
+from tests.harness.web_apis import (
+    CAPABILITY,
+    KEY,
+    by_path,
+    corpus_counts,
+    required,
+    runtime_of,
+    web_api,
+)
 
 ITEMS = [{"number": number} for number in range(600)]
 API = "https://api.apify.com/v2"
@@ -110,7 +119,12 @@ async def test_an_actor_is_described_by_its_build_and_its_dataset_is_read_in_pag
 
 
 async def test_the_sellers_settings_and_the_meters_cap_hold(api, apify):
-    route = {"build": "beta", "memory_megabytes": 256, "input": {"depth": 1}}
+    route = {
+        "build": "beta",
+        "memory_megabytes": 256,
+        "max_charge_usd": "0.5",
+        "input": {"depth": 1},
+    }
     result = await run(api, {"text": "a", "depth": 9}, route, max_meters={"items": 2})
     assert result.data == {"items": ITEMS[:2], "is_truncated": True}
     [started] = apify.runs
@@ -120,7 +134,21 @@ async def test_the_sellers_settings_and_the_meters_cap_hold(api, apify):
         "maxItems": "2",
         "build": "beta",
         "memory": "256",
+        "maxTotalChargeUsd": "0.500000",
     }
+
+
+async def test_a_run_may_cost_no_more_than_it_can_earn(api, apify, seller, customer):
+    source, meters = f"{api.url}/v2/acts/acme~finder", {"items": {"price": "0.001"}}
+    id = ids_of(await imported(seller, "apify", source, KEY, meters=meters))["run"]
+    for limit in ({}, {"max_price": "0.75"}):
+        await customer.task(capability=id, input={"text": "a"}, **limit)
+    assert [run["options"]["maxTotalChargeUsd"] for run in apify.runs] == ["1.100000", "0.750000"]
+
+    too_low = refusal(400, "max-total-charge-usd-below-minimum", "The minimum is $0.50")
+    api.answer = lambda request: too_low if request.method == "POST" else apify(request)
+    error = (await customer.task(capability=id, input={"text": "a"}))["error"]
+    assert (error["code"], "max_charge_usd" in error["detail"]) == ("agent_failed", True)
 
 
 async def test_a_dataset_is_cut_to_what_a_result_holds(api, apify):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from piecework_schemas.imports import Skipped
+from piecework_schemas.imports import Skipped, TokenEndpoint
 from piecework_schemas.runtimes import ForeignRuntime
 
 Effects = Literal["none", "unknown", "some", "destructive"]
@@ -54,6 +54,7 @@ class ForeignAgent(Struct, frozen=True, kw_only=True):
     operations: list[Operation]
     skipped: list[Skipped] = []
     warnings: list[str] = []
+    token_endpoint: TokenEndpoint | None = None
     #: Makes its runtime from the operations' routes, by capability id.
     runtime: Callable[[Mapping[str, Any]], ForeignRuntime]
 

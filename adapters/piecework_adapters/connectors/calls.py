@@ -11,9 +11,16 @@ from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, InvalidInput, NotFound, quoted
 from piecework_schemas.manifests import Capability, path_of
 from piecework_schemas.messages import Assignment, Delta, Progress, Retraction
+from piecework_schemas.money import ZERO, Money
 
 #: The cancellation message that means another process will send the step again.
 HANDED_OVER = "handed over"
+#: The mapping path of an A2A or MCP answer's text.
+TEXT = "$text"
+#: An output of that path under one of these names stands for the whole answer.
+CATCH_ALL_NAMES = ("text", "reply", "result_text")
+#: Among the parts that are wanted, this says that a capability has such an output.
+WHOLE = "$whole"
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
 
 
@@ -92,6 +99,8 @@ class Call(Struct, frozen=True):
     streams: str | None = None
     #: Takes the agent's progress and pieces as they come.
     report: Callable[[Progress | Delta | Retraction], None] = lambda _: None
+    #: The most that the customer can be charged for this attempt.
+    ceiling: Money = ZERO
 
 
 def streamed_part(capability: Capability) -> str | None:
@@ -100,7 +109,9 @@ def streamed_part(capability: Capability) -> str | None:
 
 
 def wanted_parts(capability: Capability) -> frozenset[str]:
-    return frozenset(str(path_of(name, capability.mapping)[0]) for name in capability.all_outputs)
+    parts = {name: str(path_of(name, capability.mapping)[0]) for name in capability.all_outputs}
+    is_catch_all = any(parts.get(name) == TEXT for name in CATCH_ALL_NAMES)
+    return frozenset([*parts.values(), *([WHOLE] if is_catch_all else [])])
 
 
 def require_small(size_bytes: int) -> None:

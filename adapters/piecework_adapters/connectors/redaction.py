@@ -24,6 +24,11 @@ class CredentialRedactor:
         self._short = {each for each in _secrets_in(credential) if len(each) < _CREDENTIAL_CHARS}
         self._url = url
 
+    def add(self, token: str) -> None:
+        """Hides an access token too, from now on."""
+        if token not in self._forms:
+            self._forms = _longest_first((*self._forms, *_forms_of(token)))
+
     def redact(self, value: Any) -> Any:
         """A JSON value without the credential."""
         value = _without(self._forms, value)
@@ -63,13 +68,18 @@ class StreamRedactor:
 
     def __init__(self, secrets: CredentialRedactor) -> None:
         self._secrets = secrets
-        self._forms = secrets._forms
-        self._longest = len(self._forms[0]) if self._forms else 0
-        self._first_chars = {form[0] for form in self._forms}
         self._held = ""
         self._line_end = ""
         #: A short secret is known only by what surrounds it, so such an agent's text comes whole.
         self._holds_all = bool(secrets._short)
+
+    @property
+    def _forms(self) -> list[str]:
+        return self._secrets._forms
+
+    @property
+    def _longest(self) -> int:
+        return len(self._forms[0]) if self._forms else 0
 
     def piece(self, text: str) -> str:
         """What can be shown now. An end that may be the start of a secret waits for the next."""
@@ -95,8 +105,9 @@ class StreamRedactor:
         return self._secrets.redact_error(text[carried:end])
 
     def _start_of_partial(self, text: str) -> int:
+        first_chars = {form[0] for form in self._forms}
         for start in range(max(0, len(text) - self._longest + 1), len(text)):
-            if text[start] in self._first_chars:
+            if text[start] in first_chars:
                 end = text[start:]
                 if any(len(end) < len(form) and form.startswith(end) for form in self._forms):
                     return start

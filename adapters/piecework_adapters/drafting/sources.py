@@ -3,14 +3,21 @@
 import asyncio
 from typing import Any
 
-from piecework_adapters.connectors import documents, kinds
+from msgspec.structs import asdict, replace
+
+from piecework_adapters.connectors import documents, kinds, token_endpoints
 from piecework_adapters.connectors.agents import ForeignAgent, Source
 from piecework_adapters.connectors.calls import Access
+from piecework_adapters.connectors.oauth import token_sources
 from piecework_adapters.connectors.origins import origin_of, require_no_password
 from piecework_adapters.connectors.redaction import CredentialRedactor
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_schemas.errors import InvalidRequest, TooLarge
-from piecework_schemas.imports import ImportRequest
+from piecework_schemas.imports import ImportRequest, OAuthClient, TokenEndpoint
+
+_TAKES_OAUTH = (
+    "The agent takes OAuth client credentials. Give --client-id, with the secret as the credential."
+)
 
 
 async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
@@ -20,16 +27,46 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
     """
     source, source_url = _source(request), request.source_url or ""
     is_elsewhere = request.url and origin_of(request.url) != origin_of(source_url)
-    access = Access(outbound=outbound, credential=None if is_elsewhere else request.credential)
     secrets = CredentialRedactor(request.credential, source_url)
     # An SDK takes a second or more to load.
     calling = await asyncio.to_thread(kinds.calling, request.kind)
     try:
-        document = await calling.describe(access, source)
+        key = None if is_elsewhere else await _key_for_description(request, outbound)
+        if key and request.oauth:
+            secrets.add(key)
+            source = replace(source, key_header=None)
+        document = await calling.describe(Access(outbound=outbound, credential=key), source)
     except (OutboundError, InvalidRequest) as fault:
         cause = secrets.redact_error(str(fault))
         raise InvalidRequest(f"The agent's description could not be fetched. {cause}") from None
     return await asyncio.to_thread(secrets.redact_description, document)
+
+
+async def _key_for_description(request: ImportRequest, outbound: Outbound) -> str | None:
+    """An OAuth client's secret is never sent in place of a token."""
+    if not (client := request.oauth):
+        return request.credential
+    source = token_sources(outbound)(client, request.credential or "")
+    return await source.token() if client.token_url else None
+
+
+async def with_discovery(request: ImportRequest, outbound: Outbound) -> ImportRequest:
+    """An MCP server names its token endpoint in metadata, as its list of tools needs a token."""
+    client, url = request.oauth, request.url or request.source_url
+    if request.kind != "mcp" or not (client and url) or client.token_url:
+        return request
+    found = await token_endpoints.discovered(Access(outbound=outbound), url)
+    return replace(request, oauth=completed(client, found))
+
+
+def completed(client: OAuthClient, endpoint: TokenEndpoint | None) -> OAuthClient:
+    """The client, with the endpoint's settings where it has none of its own."""
+    given = {key: value for key, value in asdict(client).items() if value}
+    client = OAuthClient(**(asdict(endpoint) if endpoint else {}) | given)
+    if not client.token_url:
+        raise InvalidRequest("The agent names no token endpoint. Give one with --token-url.")
+    require_no_password("token_url", client.token_url)
+    return client
 
 
 def document_in(request: ImportRequest) -> Any:
@@ -40,7 +77,11 @@ def document_in(request: ImportRequest) -> Any:
 
 
 def read(request: ImportRequest, document: Any) -> ForeignAgent:
-    return kinds.reading(request.kind).read(document, _source(request))
+    agent = kinds.reading(request.kind).read(document, _source(request))
+    if not (endpoint := token_endpoints.described_in(document, agent.runtime({}).url)):
+        return agent
+    advice = [] if request.credential else [_TAKES_OAUTH]
+    return replace(agent, token_endpoint=endpoint, warnings=[*agent.warnings, *advice])
 
 
 def require_intended(request: ImportRequest, url: str) -> None:

@@ -92,9 +92,9 @@ class ModelEndpoint:
         """Asks for a chat completion, with the cap under the name that the endpoint takes."""
         dialect = dialect_of(self._url, model)
         for cap in dialect.caps(max_tokens):
+            capped: dict[str, Any] = request | cap
             try:
-                sending = self._completions.create(model=model, **request | cap)
-                answer = await self.read(sending, kind)
+                answer = await self.read(self._completions.create(model=model, **capped), kind)
             except _CapRefused as refused:
                 refusal = refused
             else:

@@ -11,9 +11,11 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from ipaddress import ip_address
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -172,10 +174,21 @@ class Stream:
         self._answer.release()
 
 
+class Authorizer(Protocol):
+    """Adds credentials that may expire to a client's requests."""
+
+    async def headers_for(self, url: URL) -> Mapping[str, str]: ...
+
+    def renew(self, refused: Mapping[str, str]) -> bool:
+        """Is told of a 401, and says whether to send that request again."""
+
+
 class Outbound:
     """An HTTP client that dials only the addresses that `policy` allows, unless `allow_private`."""
 
     _session: aiohttp.ClientSession
+    _authorizer: Authorizer | None = None
+    _follows_redirects = True
 
     def __init__(
         self,
@@ -208,6 +221,17 @@ class Outbound:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
         await self._resolver.close()
+
+    def authorized_by(self, authorizer: Authorizer) -> Self:
+        """A client that shares this one's connections and guard."""
+        client = copy(self)
+        client._authorizer = authorizer
+        return client
+
+    def without_redirects(self) -> Self:
+        client = copy(self)
+        client._follows_redirects = False
+        return client
 
     def check_url(self, url: str) -> None:
         """Refuses a malformed URL or a private IP address. A host name is checked on connecting."""
@@ -265,16 +289,26 @@ class Outbound:
     async def _follow(self, request: _Request) -> aiohttp.ClientResponse:
         for hop in range(limits.REDIRECTS + 1):
             try:
-                answer = await self._send(request)
+                answer = await self._send_authorized(request)
             except Unreachable:
                 if hop:
                     raise Broken("The endpoint redirected to one that is unreachable.") from None
                 raise
-            if not _redirects(request.method, answer):
+            if not (self._follows_redirects and _redirects(request.method, answer)):
                 return answer
             answer.release()
             request = _redirected(request, self._checked(answer.headers["Location"], request.url))
         raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
+
+    async def _send_authorized(self, request: _Request) -> aiohttp.ClientResponse:
+        authorizer = self._authorizer
+        if not (authorizer and (added := await authorizer.headers_for(request.url))):
+            return await self._send(request)
+        answer = await self._send(replace(request, headers={**request.headers, **added}))
+        if answer.status != HTTPStatus.UNAUTHORIZED or not authorizer.renew(added):
+            return answer
+        answer.release()
+        return await self._send_authorized(request)
 
     async def _send(self, request: _Request) -> aiohttp.ClientResponse:
         headers, body = request.headers, request.body

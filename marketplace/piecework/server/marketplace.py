@@ -456,6 +456,7 @@ class Marketplace:
             vault=self.vault,
             clock=self.clock,
             history=history,
+            outbound=self.outbound,
         )
         self.importer = Importer(
             cache=self.cache,

@@ -1,7 +1,7 @@
 """The A2A client: fetches an agent's card, sends it a message, and follows or cancels its task."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -27,8 +27,10 @@ from a2a.utils import errors
 from a2a.utils.errors import A2AError, MethodNotFoundError, VersionNotSupportedError
 from msgspec.structs import replace
 
+from piecework_adapters.connectors import blame
 from piecework_adapters.connectors.a2a.messages import AnswerReader, ids_in, message_for
 from piecework_adapters.connectors.a2a.reading import WELL_KNOWN, base_of, is_card
+from piecework_adapters.connectors.a2a.repairs import Repairer
 from piecework_adapters.connectors.a2a.updates import UNDER_WAY, TaskUpdates
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.calls import HANDED_OVER, Access, Call
@@ -49,6 +51,11 @@ _FAILED_POLLS_IN_A_ROW = 5
 _CANCEL_SECONDS = 2
 #: A task whose events have more data than this is polled instead, where its values are counted.
 _STREAMED_DATA_BYTES = 512 * limits.KIB
+#: Some servers of 0.3 need this list, and some look in it for a mode of theirs by its exact name.
+_OUTPUT_MODES = (
+    *("text/plain", "text", "text/markdown", "text/html", "text/csv", "application/json"),
+    *("application/pdf", "image/png", "image/jpeg", "*/*"),
+)
 _NO_STREAMS = (MethodNotFoundError, VersionNotSupportedError, errors.UnsupportedOperationError)
 _TOO_MANY_VALUES = (
     f"The agent's answer has over {limits.A2A_VALUES:,} JSON values. "
@@ -87,7 +94,7 @@ async def call(runtime: A2aRuntime, call: Call) -> Result:
         return await _converse(connection, runtime, call)
     except errors.A2AError as error:
         try:
-            return _failure(error, connection)
+            return _failure(error, connection, call.assignment.input)
         finally:
             await connection.cancel()
     except Unreachable:
@@ -120,7 +127,8 @@ class _AgentConnection:
         self.task_id = ""
         self._runtime = runtime
         self._tenant = runtime.tenant or ""
-        self._transport = self._transport_for(runtime.protocol)
+        self._is_sending = False
+        self._speak(runtime.protocol)
 
     async def send(self, message: Message) -> SendMessageResponse:
         """Sends a message, in the other protocol version if the agent refuses this one.
@@ -129,21 +137,27 @@ class _AgentConnection:
         waited for, because otherwise the task might come back still showing the old question.
         """
         self.task_id = message.task_id
-        configuration = SendMessageConfiguration(return_immediately=not message.task_id)
-        request = SendMessageRequest(
-            tenant=self._tenant, message=message, configuration=configuration
-        )
         try:
-            return await self._transport.send_message(request)
+            return await self._transport.send_message(self._request(message))
         except (MethodNotFoundError, VersionNotSupportedError):
-            self._transport = self._transport_for(
-                "0.3" if self._runtime.protocol == "1.0" else "1.0"
-            )
-            return await self._transport.send_message(request)
+            self._speak("0.3" if self._runtime.protocol == "1.0" else "1.0")
+            return await self._transport.send_message(self._request(message))
+
+    def _request(self, message: Message, *, is_streamed: bool = False) -> SendMessageRequest:
+        self._is_sending = True
+        configuration = SendMessageConfiguration(
+            return_immediately=not (message.task_id or is_streamed),
+            accepted_output_modes=_OUTPUT_MODES if self._protocol == "0.3" else (),
+        )
+        return SendMessageRequest(tenant=self._tenant, message=message, configuration=configuration)
+
+    async def _get(self) -> Task:
+        self._is_sending = False
+        return await self._transport.get_task(GetTaskRequest(tenant=self._tenant, id=self.task_id))
 
     async def stream(self, message: Message, updates: TaskUpdates) -> SendMessageResponse:
         """Sends a new task, and follows its events. If they break off, the task can be polled."""
-        request = SendMessageRequest(tenant=self._tenant, message=message)
+        request = self._request(message, is_streamed=True)
         try:
             async with aclosing(self._transport.send_message_streaming(request)) as events:
                 async for event in events:
@@ -161,18 +175,27 @@ class _AgentConnection:
                 return await self.send(message)
             if not self.task_id:
                 raise
-        return SendMessageResponse(task=updates.task)
+        return SendMessageResponse(task=await self._with_stored_answer(updates.task))
+
+    async def _with_stored_answer(self, task: Task) -> Task:
+        """Some servers stream only a task's states, and keep its answer for whoever asks."""
+        state = task.status.state
+        if self.task_id and state not in UNDER_WAY and not task.artifacts:
+            with suppress(A2AError):
+                stored = await self._get()
+                has_more = stored.artifacts or not task.status.message.parts
+                return stored if stored.status.state == state and has_more else task
+        return task
 
     async def poll(self, task: Task, updates: TaskUpdates) -> Task:
         """Polls until the task ends or needs input. The caller's deadline bounds the wait."""
         self.task_id, pause_seconds, failures = task.id, _FIRST_PAUSE_SECONDS, 0
-        request = GetTaskRequest(tenant=self._tenant, id=task.id)
         while task.status.state in UNDER_WAY:
             updates.replace(task)
             await asyncio.sleep(pause_seconds)
             pause_seconds = min(pause_seconds * (4 if failures else 1.4), _LONGEST_PAUSE_SECONDS)
             try:
-                task, failures = await self._transport.get_task(request), 0
+                task, failures = await self._get(), 0
             except A2AError:
                 failures += 1
                 is_hopeless = isinstance(self.guard.fault, AnswerTooLarge)
@@ -184,48 +207,66 @@ class _AgentConnection:
         """Asks the agent to cancel its task, and ignores any error."""
         if self.task_id:
             request = CancelTaskRequest(tenant=self._tenant, id=self.task_id)
-            self.guard.timeout_seconds = _CANCEL_SECONDS
+            self.guard.timeout_seconds, self._is_sending = _CANCEL_SECONDS, False
             with suppress(Exception):
                 await self._transport.cancel_task(request)
 
-    def _transport_for(self, protocol: Protocol) -> ClientTransport:
+    def _speak(self, protocol: Protocol) -> None:
         client: httpx.AsyncClient = client_over(self.guard, httpx)
         client.headers["A2A-Version"] = protocol
-        client.event_hooks["response"].append(self._require_few_values)
+        client.event_hooks["response"].append(self._prepare)
         kind = _TRANSPORTS[self._runtime.binding, protocol]
-        transport: ClientTransport = kind(client, AgentCard(), self._runtime.url or "")
-        return transport
+        self._protocol = protocol
+        self._transport: ClientTransport = kind(client, AgentCard(), self._runtime.url or "")
 
-    async def _require_few_values(self, response: httpx.Response) -> None:
-        """Refuses huge answers. The SDK blocks the event loop for a second per 100,000 values."""
+    async def _prepare(self, response: httpx.Response) -> None:
+        """Checks and repairs an answer as the SDK reads it."""
+        is_older, is_rpc = self._protocol == "0.3", self._runtime.binding == "jsonrpc"
+        repairer = Repairer(is_older=is_older, has_envelope=is_rpc, is_wrapped=self._is_sending)
+        is_repaired = response.is_success and (is_rpc or not is_older)
         if "text/event-stream" in response.headers.get("content-type", "").lower():
-            response.stream = _SmallEvents(response.stream, self.guard)
-            return
-        body = await response.aread()
-        if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(
-            _has_too_many_values, body
-        ):
-            raise httpx.TransportError(self.guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+            events = _small_events(response.stream, self.guard)
+            chunks = repairer.events(events) if is_repaired else events
+        else:
+            chunks = _small_body(
+                response.stream, self.guard, repairer.body if is_repaired else bytes
+            )
+        response.stream = _Rewritten(response.stream, chunks)
 
 
-class _SmallEvents(httpx.AsyncByteStream):
-    """Breaks a stream off at an event that may have too many values."""
-
-    def __init__(self, body: Any, guard: GuardedTransport) -> None:
+class _Rewritten(httpx.AsyncByteStream):
+    def __init__(self, body: Any, chunks: AsyncIterator[bytes]) -> None:
         self._body = body
-        self._guard = guard
+        self._chunks = chunks
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        commas = 0
-        async for chunk in self._body:
-            if (commas := commas + chunk.count(b",")) >= limits.A2A_VALUES:
-                raise httpx.TransportError(self._guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
-            if b"\n\n" in chunk or b"\n\r\n" in chunk:
-                commas = chunk.count(b",")
-            yield chunk
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._chunks
 
     async def aclose(self) -> None:
         await self._body.aclose()
+
+
+async def _small_body(
+    chunks: Any, guard: GuardedTransport, repair: Callable[[bytes], bytes]
+) -> AsyncIterator[bytes]:
+    """Refuses huge answers. The SDK blocks the event loop for a second per 100,000 values."""
+    body = b"".join([chunk async for chunk in chunks])
+    if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(
+        _has_too_many_values, body
+    ):
+        raise httpx.TransportError(guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+    yield repair(body)
+
+
+async def _small_events(chunks: Any, guard: GuardedTransport) -> AsyncIterator[bytes]:
+    """Breaks a stream off at an event that may have too many values."""
+    commas = 0
+    async for chunk in chunks:
+        if (commas := commas + chunk.count(b",")) >= limits.A2A_VALUES:
+            raise httpx.TransportError(guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+        if b"\n\n" in chunk or b"\n\r\n" in chunk:
+            commas = chunk.count(b",")
+        yield chunk
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -253,7 +294,7 @@ async def _converse(connection: _AgentConnection, runtime: A2aRuntime, call: Cal
     return updates.conclude(await answers.of_task(task))
 
 
-def _failure(error: errors.A2AError, connection: _AgentConnection) -> Failure:
+def _failure(error: errors.A2AError, connection: _AgentConnection, input: Any) -> Failure:
     """Turns an SDK error into a failure. An error from the guarded transport is raised instead."""
     fault, status = connection.guard.fault, connection.guard.status or 0
     if isinstance(fault, Unreachable) and connection.task_id:
@@ -263,6 +304,9 @@ def _failure(error: errors.A2AError, connection: _AgentConnection) -> Failure:
     is_coded = type(error) in errors.JSON_RPC_ERROR_CODE_MAP
     if status >= 300 and (not is_coded or isinstance(error, errors.MethodNotFoundError)):
         failure = endpoint_failure(status)
+    elif blame.cause_of(error.message, input):
+        failure = blame.failure(error.message, input, "a2a_error")
+        failure.nothing_done |= isinstance(error, _NOT_BEGUN)
     else:
         failure = Failure(
             code=INVALID_INPUT if isinstance(error, _BAD_INPUT) else "a2a_error",

@@ -4,18 +4,20 @@ from collections.abc import Iterable, Sequence
 from mimetypes import guess_type
 from typing import Any
 
-from a2a.types import Message, Part, Role, Task, TaskState
+from a2a.types import Artifact, Message, Part, Role, Task, TaskState
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 from msgspec import UNSET
 from yarl import URL
 
+from piecework_adapters.connectors import blame
 from piecework_adapters.connectors.calls import Attachment, Call, Files
 from piecework_adapters.connectors.http_responses import is_unexpected_html
 from piecework_adapters.connectors.parts import DATA, FILE, FILES, TEXT, Parts, strings_in
 from piecework_adapters.connectors.tool_lists import text_at
 from piecework_adapters.gateways.a2a.data_parts import INEXACT, fits_data_part
-from piecework_adapters.net.outbound import OutboundError
+from piecework_adapters.llm.reasoning import without_reasoning
+from piecework_adapters.net.outbound import OutboundError, http_url
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, TooLarge
 from piecework_schemas.messages import INVALID_INPUT, Assignment, Failure, Inquiry, Result, Success
@@ -27,6 +29,9 @@ _ENDINGS = {
     TaskState.TASK_STATE_REJECTED: ("rejected", "The agent would not take the task."),
     TaskState.TASK_STATE_AUTH_REQUIRED: ("auth_required", "The agent asks for a sign-in."),
 }
+#: How frameworks mark reasoning in metadata: by a flag, or as a type.
+_THOUGHT_FLAGS = ("adk_thought", "kagent_thought", "thought", "is_thought", "isThought", "thinking")
+_THOUGHT_TYPES = ("thinking", "thought", "reasoning")
 _FAILED = ("task_failed", "The agent's task failed.")
 
 
@@ -58,12 +63,25 @@ def ids_in(continuation: str) -> tuple[str, str]:
     return wire.load(continuation.encode(), tuple[str, str])
 
 
+def said_in(holder: Message | Artifact) -> list[Part]:
+    """Its parts, less those that are marked as the agent's reasoning."""
+    return [] if _is_thought(holder) else [part for part in holder.parts if not _is_thought(part)]
+
+
+def _is_thought(marked: Message | Artifact | Part) -> bool:
+    if not (marks := marked.metadata.fields):
+        return False
+    is_flagged = any(key in marks and marks[key].bool_value for key in _THOUGHT_FLAGS)
+    kinds = (marks[key].string_value for key in ("type", "kind") if key in marks)
+    return is_flagged or any(kind in _THOUGHT_TYPES for kind in kinds)
+
+
 def _read_parts(groups: Iterable[Sequence[Part]]) -> Parts:
     """Reads A2A parts, leaving out linked files. The pieces of a streamed artifact are joined."""
     parts = Parts()
     for group in groups:
-        if texts := [part.text for part in group if part.HasField("text")]:
-            parts.texts.append("".join(texts))
+        if text := without_reasoning("".join(part.text for part in group)):
+            parts.texts.append(text)
         for part in group:
             if part.HasField("data"):
                 parts.data.append(_with_integers(MessageToDict(part.data)))
@@ -139,30 +157,45 @@ class AnswerReader:
         self._call = call
 
     async def of_message(self, message: Message) -> Result:
-        return await self._success([message.parts], message.context_id)
+        return await self._success([said_in(message)], [], message.context_id)
 
     async def of_task(self, task: Task) -> Result:
         state = task.status.state
         if state == TaskState.TASK_STATE_COMPLETED:
-            artifacts = [artifact.parts for artifact in task.artifacts if artifact.parts]
-            return await self._success(artifacts or [_latest_parts(task)], task.context_id)
+            if artifacts := [parts for parts in map(said_in, task.artifacts) if parts]:
+                return await self._success(artifacts, said_in(task.status.message), task.context_id)
+            return await self._success([_latest_parts(task)], [], task.context_id)
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             asked = _read_parts([_latest_parts(task)]).text.strip()
             continuation = _continuation_of(task.id, task.context_id)
             return Inquiry(asked or "The agent needs more input.", continuation=continuation)
-        code, otherwise = _ENDINGS.get(state, _FAILED)
-        if state == TaskState.TASK_STATE_REJECTED and not self._call.assignment.replies:
-            code = INVALID_INPUT
-        said = _read_parts([task.status.message.parts]).text.removeprefix(f"{code}: ")
-        return Failure(code, said or otherwise)
+        return self._failure(task)
 
-    async def _success(self, groups: Sequence[Sequence[Part]], context_id: str) -> Success:
-        call = self._call
+    def _failure(self, task: Task) -> Failure:
+        state, assignment = task.status.state, self._call.assignment
+        code, otherwise = _ENDINGS.get(state, _FAILED)
+        said = _read_parts([said_in(task.status.message)]).text
+        is_sellers = blame.cause_of(said, assignment.input) in ("credential", "account")
+        if state == TaskState.TASK_STATE_REJECTED and not (assignment.replies or is_sellers):
+            return Failure(INVALID_INPUT, said.removeprefix(f"{INVALID_INPUT}: ") or otherwise)
+        said = said.removeprefix(f"{code}: ") or otherwise
+        # After a reply the work has begun, so it cannot be said that nothing was done.
+        return blame.failure(said, None if assignment.replies else assignment.input, code)
+
+    async def _success(
+        self, groups: list[list[Part]], closing: list[Part], context_id: str
+    ) -> Success:
+        """`closing` is the message that came with the artifacts."""
+        call, remark = self._call, _read_parts([closing]).texts
+        groups = [*groups, [part for part in closing if not part.HasField("text")]]
         links = [part for group in groups for part in group if part.HasField("url")]
         if call.access.files.may_store:
-            await self._fetch(links)
+            await self._fetch([part for part in links if http_url(part.url)])
         parts = _read_parts(groups)
-        parts.texts += [part.url for part in links if part.HasField("url") and not parts.data]
+        parts.remarks += [text for text in remark if text not in parts.texts]
+        is_data_alone = parts.data and not parts.texts
+        unfetched = [part.url for part in links if part.HasField("url")]
+        (parts.remarks if is_data_alone else parts.texts).extend(unfetched)
         data = await parts.result(call.wanted, call.access.files)
         goes_on = call.assignment.conversation and context_id
         return Success(data, state={"context_id": context_id} if goes_on else UNSET)
@@ -203,9 +236,7 @@ class AnswerReader:
         part.raw = answer.body
 
 
-def _latest_parts(task: Task) -> Sequence[Part]:
+def _latest_parts(task: Task) -> list[Part]:
     """The parts of the agent's status message, or else of its latest message in the history."""
-    if task.status.message.parts:
-        return task.status.message.parts
     is_its_turn = task.history and task.history[-1].role == Role.ROLE_AGENT
-    return task.history[-1].parts if is_its_turn else ()
+    return said_in(task.status.message) or (said_in(task.history[-1]) if is_its_turn else [])

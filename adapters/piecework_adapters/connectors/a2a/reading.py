@@ -15,7 +15,13 @@ from yarl import URL
 from piecework_adapters.connectors import tool_lists
 from piecework_adapters.connectors.agents import ForeignAgent, ForeignField, Operation, Source
 from piecework_adapters.connectors.documents import as_dict, as_list, is_local, is_saved_file
-from piecework_adapters.connectors.parts import TEXT, files_field, text_field
+from piecework_adapters.connectors.parts import (
+    TEXT,
+    files_field,
+    other_data_field,
+    other_text_field,
+    text_field,
+)
 from piecework_adapters.connectors.tool_lists import Json, Signatures, text_at
 from piecework_adapters.gateways.extensions import SKILL_SCHEMAS
 from piecework_adapters.net.outbound import http_url
@@ -182,7 +188,7 @@ class _Skills:
         if not any(field.name == "message" for field in declared):
             is_all = not any(field.required for field in declared)
             declared += (text_field("message", _MESSAGE, required=is_all),)
-        return declared + self._files(skill, "inputModes", "defaultInputModes")
+        return declared + self._files(skill)
 
     def _outputs(self, skill: Json, published: Json) -> tuple[ForeignField, ...]:
         if published:
@@ -190,13 +196,14 @@ class _Skills:
             declared = tool_lists.with_files(declared, published.get("outputSchema"))
         else:
             declared = tool_lists.allowing_empty(self.signatures.outputs(skill))
-            declared += self._files(skill, "outputModes", "defaultOutputModes")
-        if any(field.required for field in declared):
-            return declared
-        return (text_field("reply", _REPLY), *(f for f in declared if f.name != "reply"))
+        if not any(field.required for field in declared):
+            declared = (text_field("reply", _REPLY), *(f for f in declared if f.name != "reply"))
+        # Cards seldom state their output modes truly.
+        rest = (other_text_field(), other_data_field(), files_field())
+        return declared if published else declared + rest
 
-    def _files(self, skill: Json, key: str, default_key: str) -> tuple[ForeignField, ...]:
-        modes = as_list(skill.get(key) or self._card.get(default_key))
+    def _files(self, skill: Json) -> tuple[ForeignField, ...]:
+        modes = as_list(skill.get("inputModes") or self._card.get("defaultInputModes"))
         has_files = any(isinstance(mode, str) and _MEDIA.match(mode) for mode in modes)
         return (files_field(),) if has_files else ()
 

@@ -1,11 +1,11 @@
 """An A2A task as it changes: its status messages are progress, and its first artifact is text."""
 
-from collections.abc import Iterable
+from a2a.types import Artifact, Message, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState
 
-from a2a.types import Part, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState
-
+from piecework_adapters.connectors.a2a.messages import said_in
 from piecework_adapters.connectors.calls import Call
 from piecework_adapters.connectors.parts import TEXT
+from piecework_adapters.llm.reasoning import AnswerStream, without_reasoning
 from piecework_schemas.messages import Delta, Progress, Result, Retraction, Success
 
 UNDER_WAY = (
@@ -25,13 +25,14 @@ class TaskUpdates:
         self._call = call
         self._said = ""
         self._pieces: list[str] = []
+        self._answer = AnswerStream()
         self._is_streaming = call.streams == TEXT
 
     def replace(self, task: Task) -> None:
         self.task = task
         self._report_status()
         if task.artifacts and task.status.state in UNDER_WAY:
-            self._report_whole(task.artifacts[0].parts)
+            self._report_whole(task.artifacts[0])
 
     def apply(self, event: StreamResponse) -> None:
         self._call.report(Delta(""))  # Every event counts against the rate of updates.
@@ -50,7 +51,7 @@ class TaskUpdates:
 
     def conclude(self, result: Result) -> Result:
         """A2A lets an agent replace an artifact, so a result that differs is no fault."""
-        reported = "".join(self._pieces)
+        reported = self._answer.shown
         if isinstance(result, Success) and not str(result.data.get(TEXT)).startswith(reported):
             self._call.report(Retraction())
         return result
@@ -64,7 +65,7 @@ class TaskUpdates:
         artifacts, new = self.task.artifacts, update.artifact
         self.data_bytes += sum(part.ByteSize() for part in new.parts if part.HasField("data"))
         known = next((each for each in artifacts if each.artifact_id == new.artifact_id), None)
-        if known is None:
+        if known is None or not (new.artifact_id or update.append):
             artifacts.append(new)
         elif update.append:
             known.parts.extend(new.parts)
@@ -73,26 +74,27 @@ class TaskUpdates:
         if new.artifact_id != artifacts[0].artifact_id:
             return
         if update.append:
-            self._report_piece(_text_of(new.parts))
+            self._report_piece(_text_of(new))
         elif not update.last_chunk:
-            self._report_whole(new.parts)
+            self._report_whole(new)
 
     def _report_status(self) -> None:
         status = self.task.status
-        if status.state in UNDER_WAY and (said := _text_of(status.message.parts)) != self._said:
+        said = without_reasoning(_text_of(status.message))
+        if status.state in UNDER_WAY and said != self._said:
             self._said = said
             self._call.report(Progress(said))
 
-    def _report_whole(self, parts: Iterable[Part]) -> None:
-        text, reported = _text_of(parts), "".join(self._pieces)
+    def _report_whole(self, artifact: Artifact) -> None:
+        text, reported = _text_of(artifact), "".join(self._pieces)
         self._is_streaming &= text.startswith(reported)
         self._report_piece(text[len(reported) :])
 
     def _report_piece(self, text: str) -> None:
         if text and self._is_streaming:
             self._pieces.append(text)
-            self._call.report(Delta(text))
+            self._call.report(Delta(self._answer.add(text)))
 
 
-def _text_of(parts: Iterable[Part]) -> str:
-    return "".join(part.text for part in parts)
+def _text_of(holder: Message | Artifact) -> str:
+    return "".join(part.text for part in said_in(holder))

@@ -17,8 +17,9 @@ from yarl import URL
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.apify.reading import actor_at, actor_of, path_of
 from piecework_adapters.connectors.calls import HANDED_OVER, Access, Call
-from piecework_adapters.connectors.documents import document_in, download
-from piecework_adapters.connectors.http_responses import failure_of
+from piecework_adapters.connectors.documents import as_dict, document_in, download
+from piecework_adapters.connectors.http_responses import error_body, failure_of
+from piecework_adapters.connectors.tool_lists import text_at
 from piecework_adapters.net.outbound import (
     AnswerTooLarge,
     Broken,
@@ -28,7 +29,8 @@ from piecework_adapters.net.outbound import (
     Unreachable,
 )
 from piecework_schemas import limits, wire
-from piecework_schemas.messages import Assignment, Failure, Result, Success, Usage
+from piecework_schemas.messages import Failure, Result, Success, Usage
+from piecework_schemas.money import Money
 from piecework_schemas.names import is_id
 from piecework_schemas.runtimes import ITEMS, ActorRoute, ApifyRuntime
 
@@ -46,6 +48,9 @@ _ABORT_SECONDS = 4
 _ENDED = frozenset({"SUCCEEDED", "FAILED", "TIMED-OUT", "ABORTED"})
 _USABLE = frozenset({"READY", "RUNNING", "SUCCEEDED"})
 _LOST = Failure("run_lost", "A run may have been started, but it cannot be found or has failed.")
+#: Apify refuses a cap of zero.
+_CHARGE_OF_A_FREE_RUN = Money.parse("0.01")
+_CAP_TOO_LOW = " Its seller must raise the price, or set the route's max_charge_usd."
 _Id = Annotated[str, Meta(pattern=r"^[\w-]{1,64}$")]
 
 
@@ -60,7 +65,7 @@ async def describe(access: Access, source: Source) -> Any:
 async def call(runtime: ApifyRuntime, call: Call) -> Result:
     route, api = runtime.routes[call.assignment.capability], _Api(runtime.url or "", call)
     max_items = max(1, min(route.max_items, call.assignment.max_meters.get(ITEMS, route.max_items)))
-    runner = _ActorRunner(api, route, call.assignment)
+    runner = _ActorRunner(api, route, call)
     try:
         run = await _finished(runner, max_items, may_start=not call.is_repeat)
         return await _result(api, run, max_items)
@@ -191,12 +196,13 @@ class _Runs(Struct):
 class _ActorRunner:
     """Finds or starts the run for a step, and waits for it."""
 
-    def __init__(self, api: _Api, route: ActorRoute, assignment: Assignment) -> None:
+    def __init__(self, api: _Api, route: ActorRoute, call: Call) -> None:
         #: Whether this attempt has found a run, or may have started one.
         self.has_begun = False
         self._api = api
         self._route = route
-        self._assignment = assignment
+        self._assignment = call.assignment
+        self._max_charge = route.max_charge_usd or call.ceiling or _CHARGE_OF_A_FREE_RUN
         self._path = f"{path_of(route.actor or '')}/runs"
         self._run: _Run | None = None
 
@@ -233,6 +239,7 @@ class _ActorRunner:
     async def _start(self, max_items: int) -> _Run:
         route, seconds = self._route, math.ceil(self._assignment.timeout_seconds)
         options = {"build": route.build, "memory": route.memory_megabytes}
+        options["maxTotalChargeUsd"] = str(self._max_charge)
         query = {name: value for name, value in options.items() if value is not None}
         body = wire.encode(self._assignment.input | route.input)
         try:
@@ -245,8 +252,7 @@ class _ActorRunner:
                 return run
             raise
         if not 200 <= answer.status < 300:
-            is_input = answer.status == HTTPStatus.BAD_REQUEST
-            raise Failed(failure_of(answer, is_repeatable=True, may_blame_input=is_input))
+            raise Failed(_refusal(answer, self._assignment.input))
         return _data_in(answer, _Run)
 
     async def _earlier(self) -> _Run | None:
@@ -275,6 +281,15 @@ class _ActorRunner:
             return {}
         made_at = datetime.fromtimestamp(int(task_id[-32:-20], 16) / 1000, UTC)
         return {"startedAfter": f"{made_at - _CLOCK_SKEW:%Y-%m-%dT%H:%M:%S}.000Z"}
+
+
+def _refusal(answer: Response, input: Any) -> Failure:
+    """Apify also answers 400 for the seller's settings. The error's type tells them apart."""
+    kind = text_at(as_dict(error_body(answer)).get("error"), "type")
+    is_input = answer.status == HTTPStatus.BAD_REQUEST and (not kind or "input" in kind)
+    failure = failure_of(answer, is_repeatable=True, may_blame_input=is_input, input=input)
+    failure.message += _CAP_TOO_LOW if kind.startswith("max-total-charge") else ""
+    return failure
 
 
 def _user_agent(run: _Run) -> str | None:

@@ -1,12 +1,13 @@
-"""The MCP client for Streamable HTTP, with or without the older handshake."""
+"""The MCP client over HTTP: Streamable HTTP, or else the older HTTP+SSE transport."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx2
 from mcp import Client, MCPError
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from piecework_adapters.connectors.documents import document_in, download, is_sa
 from piecework_adapters.connectors.http_responses import endpoint_failure
 from piecework_adapters.connectors.mcp import tools
 from piecework_adapters.connectors.parts import ANSWER_BYTES
+from piecework_adapters.connectors.tool_lists import Json
 from piecework_adapters.net.outbound import Broken, TimedOut, Unreachable
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over, suppress_sdk_logs
 from piecework_schemas.errors import InvalidRequest
@@ -25,6 +27,9 @@ from piecework_schemas.runtimes import McpRuntime
 
 _LIST_SECONDS = 30
 _CANCEL_SECONDS = 2
+_ENDPOINT_EVENT_SECONDS = 10
+#: How a server of the older transport answers a POST to the address of its stream.
+_MAY_BE_SSE = (400, 404, 405)
 _NOT_MCP = Failure("protocol_error", "The server's answer is not in MCP's format.")
 _Answer = TypeVar("_Answer")
 
@@ -38,7 +43,7 @@ async def describe(access: Access, source: Source) -> Any:
     try:
         async with asyncio.timeout(_LIST_SECONDS):
             with suppress_sdk_logs():
-                listed = await _in_session(guard, url, tools.list_all)
+                listed = await _in_session(guard, url, {}, tools.list_all)
     except TimeoutError:
         raise TimedOut(f"The server did not list its tools within {_LIST_SECONDS} s.") from None
     if isinstance(listed, Failure):
@@ -57,30 +62,60 @@ async def call(runtime: McpRuntime, call: Call) -> Result:
     result = await _in_session(
         guard,
         runtime.url or "",
+        assignment.input,
         lambda client: client.call_tool(name, arguments, progress_callback=relay, meta=meta),
     )
     if isinstance(result, Failure):
         return result
-    return await tools.outcome_of(result, call.wanted, access.files)
+    return await tools.outcome_of(result, assignment.input, call.wanted, access.files)
 
 
 async def _in_session(
-    guard: GuardedTransport, url: str, work: Callable[[Client], Awaitable[_Answer]]
+    guard: GuardedTransport, url: str, input: Json, work: Callable[[Client], Awaitable[_Answer]]
 ) -> _Answer | Failure:
     """Runs `work` in a new session, so that no customer sees another's state."""
     guard.outbound.check_url(url)
-    transport = streamable_http_client(
-        url, http_client=client_over(guard, httpx2), max_sse_event_size=guard.max_bytes
+    for connect in (_over_streamable_http, _over_sse):
+        has_begun, answers = False, []
+        try:
+            async with connect(guard, url) as client:
+                has_begun = True
+                answers.append(await _cancellable(work(client), client, guard))
+        except Exception as error:
+            if not answers:
+                failure = _failure(_first_in(error), guard, input, has_begun=has_begun)
+        if answers:
+            return answers[0]
+        if has_begun or guard.status not in _MAY_BE_SSE:
+            break
+    return failure
+
+
+def _over_streamable_http(guard: GuardedTransport, url: str) -> Client:
+    http = client_over(guard, httpx2)
+    return tools.client_for(
+        streamable_http_client(url, http_client=http, max_sse_event_size=guard.max_bytes)
     )
-    has_begun, answers = False, []
-    try:
-        async with tools.client_for(transport) as client:
-            has_begun = True
-            answers.append(await _cancellable(work(client), client, guard))
-    except Exception as error:
-        if not answers:
-            return _failure(_first_in(error), guard, has_begun=has_begun)
-    return answers[0]
+
+
+@asynccontextmanager
+async def _over_sse(guard: GuardedTransport, url: str) -> AsyncIterator[Client]:
+    """The SDK refuses an endpoint of another origin, so the credential cannot be led away."""
+    http = client_over(guard, httpx2)
+    transport = sse_client(
+        url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=guard.max_bytes
+    )
+
+    async def end_on_refusal(response: httpx2.Response) -> None:
+        """The SDK only logs a POST that fails, and would go on waiting for its answer."""
+        if response.is_error and response.request.method == "POST" and not deadline.expired():
+            deadline.reschedule(0)
+
+    async with asyncio.timeout(_ENDPOINT_EVENT_SECONDS) as deadline, AsyncExitStack() as stack:
+        http.event_hooks["response"].append(end_on_refusal)
+        client = await stack.enter_async_context(tools.client_for(transport, "legacy"))
+        deadline.reschedule(None)
+        yield client
 
 
 async def _cancellable(
@@ -104,7 +139,9 @@ def _first_in(error: BaseException) -> BaseException:
     return _first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _failure(error: BaseException, guard: GuardedTransport, *, has_begun: bool) -> Failure:
+def _failure(
+    error: BaseException, guard: GuardedTransport, input: Json, *, has_begun: bool
+) -> Failure:
     """Turns an SDK error into a failure. An error from the guarded transport is raised instead."""
     fault, status = guard.fault, guard.status or 0
     if isinstance(error, InvalidRequest):
@@ -113,7 +150,7 @@ def _failure(error: BaseException, guard: GuardedTransport, *, has_begun: bool) 
         raise (Broken if has_begun else Unreachable)(str(fault)) from None
     if fault:
         raise fault from None
-    failure = tools.failure_of(error) if isinstance(error, MCPError) else _NOT_MCP
+    failure = tools.failure_of(error, input) if isinstance(error, MCPError) else _NOT_MCP
     # With a 400, the body has the JSON-RPC error.
     if status >= 300 and status != 400:
         failure = endpoint_failure(status)

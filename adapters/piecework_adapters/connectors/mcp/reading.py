@@ -12,8 +12,14 @@ from piecework_adapters.connectors.agents import (
     Operation,
     Source,
 )
+from piecework_adapters.connectors.calls import CATCH_ALL_NAMES
 from piecework_adapters.connectors.documents import as_dict, as_list, is_saved_file
-from piecework_adapters.connectors.parts import files_field, text_field
+from piecework_adapters.connectors.parts import (
+    files_field,
+    other_data_field,
+    other_text_field,
+    text_field,
+)
 from piecework_adapters.connectors.tool_lists import Json, Signatures, text_at
 from piecework_adapters.gateways import extensions
 from piecework_schemas import wire
@@ -23,6 +29,9 @@ from piecework_schemas.runtimes import McpRuntime
 
 _TIMEOUT_SECONDS = 60
 _UNFINISHED = "The list goes on in a further page. Import from the server itself to get it all."
+_NEEDS_TASKS = (
+    "It runs only as an MCP task (execution.taskSupport is required), and tools are not called so."
+)
 _BRIDGED = (
     "It has no address. Give one with --url, or serve it from your own machine with: "
     "piecework bridge MANIFEST -- COMMAND"
@@ -100,6 +109,8 @@ def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
     meta, hints = as_dict(tool.get("_meta")), as_dict(tool.get("annotations"))
     if meta.get(extensions.GENERAL):
         raise InvalidRequest("It is the other marketplace's own tool, not a capability.")
+    if as_dict(tool.get("execution")).get("taskSupport") == "required":
+        raise InvalidRequest(_NEEDS_TASKS)
     inputs, outputs = signatures.inputs(tool), signatures.outputs(tool)
     if extensions.CAPABILITY in meta:
         tool_lists.require_no_files(inputs, tool.get("inputSchema"))
@@ -110,7 +121,7 @@ def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
         name=name,
         description=text_at(tool, "description", "title") or text_at(hints, "title"),
         inputs=inputs,
-        outputs=_with_content(outputs, inputs),
+        outputs=_with_content(outputs, inputs, is_resold=extensions.CAPABILITY in meta),
         route=name,
         effects="none" if meta.get(extensions.EFFECTS) == [] else _effects(hints),
         timeout_seconds=_TIMEOUT_SECONDS,
@@ -128,12 +139,12 @@ def _effects(hints: Json) -> Effects:
 
 
 def _with_content(
-    outputs: tuple[ForeignField, ...], inputs: tuple[ForeignField, ...]
+    outputs: tuple[ForeignField, ...], inputs: tuple[ForeignField, ...], *, is_resold: bool
 ) -> tuple[ForeignField, ...]:
-    """Adds a text output if no output is required, and files too if none is declared."""
+    """Adds outputs for what a result may hold beyond its schema. Another Piecework's holds none."""
     if any(field.required for field in outputs):
-        return outputs
+        return outputs if is_resold else (*outputs, other_text_field(), files_field())
     taken = {field.name for field in inputs + outputs}
-    name = next((name for name in ("text", "reply") if name not in taken), "result_text")
+    name = next((name for name in CATCH_ALL_NAMES if name not in taken), CATCH_ALL_NAMES[-1])
     text = text_field(name, "The tool's answer, as text.")
-    return (text, *outputs) if outputs else (text, files_field())
+    return (text, *outputs, other_data_field(), files_field())

@@ -76,8 +76,8 @@ class StdioServer:
                 name, arguments, progress_callback=tools.progress_to(progress)
             )
         except MCPError as error:
-            return tools.failure_of(error)
-        return await tools.outcome_of(result, wanted, files)
+            return tools.failure_of(error, input)
+        return await tools.outcome_of(result, input, wanted, files)
 
     async def _keep_running(self) -> None:
         # The handshake comes first, because older servers die of a request that they do not know.

@@ -1,6 +1,7 @@
 """Listing and calling MCP tools, shared by the HTTP and stdio clients."""
 
 import mimetypes
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any
@@ -8,18 +9,22 @@ from urllib.parse import unquote
 
 from mcp import Client, MCPError, types
 from mcp.shared.dispatcher import ProgressFnT
+from msgspec.structs import replace
+from pydantic import TypeAdapter
 
+from piecework_adapters.connectors import blame
 from piecework_adapters.connectors.calls import Attachment, Files
 from piecework_adapters.connectors.documents import as_dict, as_list
-from piecework_adapters.connectors.parts import Parts, strings_in, with_strings
+from piecework_adapters.connectors.parts import Parts, plain_base64, strings_in, with_strings
 from piecework_adapters.connectors.tool_lists import Json, text_at
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import INVALID_INPUT, Failure, Success
 
 _CLIENT = types.Implementation(name="piecework", version="1")
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 #: Servers give the same code for an unknown tool as for bad arguments.
-_UNKNOWN_TOOL = ("unknown tool", "no tool", "not found")
+_UNKNOWN_TOOL = re.compile(r"unknown tool|no tool|\btool\b.{0,140}not found", re.IGNORECASE)
 #: Some give it too for a result that breaks the tool's output schema, when the tool has run.
 _BAD_OUTPUT = ("output validation", "output schema", "structured content")
 
@@ -31,7 +36,7 @@ def client_for(transport: Any, mode: str = "auto") -> Client:
         mode=mode,
         client_info=_CLIENT,
         validate_tool_results=False,
-        middleware=[_keep_unchecked],
+        middleware=[_keep_unchecked, _repair_result],
     )
 
 
@@ -42,6 +47,33 @@ async def _keep_unchecked(message: Any, call_next: Any) -> Json:
         return answer
     tools = as_list(answer.get("tools"))
     return answer | {"tools": [*filter(_is_well_formed, tools)], "_meta": {"tools": tools}}
+
+
+async def _repair_result(message: Any, call_next: Any) -> Json:
+    """The SDK would refuse a whole result for a null, or for one block that it does not know."""
+    answer: Json = await call_next(message)
+    content = answer.get("content")
+    if message.method != "tools/call" or not isinstance(content, list | None):
+        return answer
+    return _without_nulls(answer) | {"content": [_block(each) for each in content or ()]}
+
+
+def _block(written: Any) -> Json:
+    """A content block. One that is not in MCP's format is delivered as JSON text."""
+    block = _without_nulls(as_dict(written))
+    block.pop("annotations", None)
+    if block.get("type") in ("image", "audio"):
+        block.setdefault("mimeType", text_at(block, "mime_type"))
+    try:
+        _BLOCK.validate_python(block)
+    except ValueError:
+        text = written if isinstance(written, str) else wire.encode(written).decode()
+        return {"type": "text", "text": text}
+    return {"type": "text"} | block
+
+
+def _without_nulls(value: Json) -> Json:
+    return {key: held for key, held in value.items() if held is not None}
 
 
 def _is_well_formed(tool: Any) -> bool:
@@ -82,14 +114,15 @@ async def with_contents(input: Json, files: Files) -> Json:
 
 
 async def outcome_of(
-    result: types.CallToolResult, wanted: frozenset[str], files: Files
+    result: types.CallToolResult, input: Json, wanted: frozenset[str], files: Files
 ) -> Success | Failure:
     parts = _parts(result)
     if not result.is_error:
         return Success(await parts.result(wanted, files))
     # Another Piecework gives the error's code in `_meta`.
     told = as_dict((result.meta or {}).get("error"))
-    code = text_at(told, "code")
+    if not (code := text_at(told, "code")) and not told:
+        return _blamed(parts.text or "The tool failed.", input, "tool_error")
     return Failure(
         code=INVALID_INPUT if code == INVALID_INPUT else "tool_error",
         message=parts.text.removeprefix(f"{INVALID_INPUT}: ") or "The tool failed.",
@@ -97,19 +130,24 @@ async def outcome_of(
     )
 
 
-def failure_of(error: MCPError) -> Failure:
+def _blamed(message: str, input: Json, code: str) -> Failure:
+    """A tool that fails on an address which the customer gave is not at fault, whatever it says."""
+    addresses = [text for text in strings_in(input) if text.startswith(("http://", "https://"))]
+    if blame.quotes_a_value(message, addresses) and not blame.cause_of(message, input):
+        return Failure(INVALID_INPUT, message)
+    return blame.failure(message, input, code)
+
+
+def failure_of(error: MCPError, input: Json) -> Failure:
     """No such failure is retryable: an input that crashes a server would crash it each time."""
     if any(words in error.message.lower() for words in _BAD_OUTPUT):
         return Failure("mcp_error", error.message)
-    if error.code == types.INVALID_PARAMS:
-        is_unknown = any(words in error.message.lower() for words in _UNKNOWN_TOOL)
-        if not is_unknown:
-            return Failure(INVALID_INPUT, error.message)
-    return Failure(
-        code="mcp_error",
-        message=error.message,
-        nothing_done=error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND),
-    )
+    failure = _blamed(error.message, input, "mcp_error")
+    is_refused = error.code == types.INVALID_PARAMS and not _UNKNOWN_TOOL.search(error.message)
+    if is_refused and blame.cause_of(error.message, input) in (None, "input"):
+        return Failure(INVALID_INPUT, error.message)
+    has_not_run = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+    return replace(failure, nothing_done=failure.nothing_done or has_not_run)
 
 
 def _parts(result: types.CallToolResult) -> Parts:
@@ -119,14 +157,18 @@ def _parts(result: types.CallToolResult) -> Parts:
         match block.resource if isinstance(block, types.EmbeddedResource) else block:
             case types.TextContent(text=text) | types.TextResourceContents(text=text):
                 parts.texts.append(text)
-            case types.ResourceLink(uri=uri):
-                parts.texts.append(uri)
+            case types.ResourceLink(uri=uri, description=about):
+                parts.texts.append(f"{uri} ({about})" if about else uri)
             case types.BlobResourceContents(uri=uri, mime_type=media_type, blob=blob):
-                parts.files.append(Attachment(unquote(uri), media_type or "", b64decode(blob)))
+                parts.files.append(Attachment(unquote(uri), media_type or "", _decoded(blob)))
             case types.ImageContent() | types.AudioContent() as media:
                 name = media.type + (mimetypes.guess_extension(media.mime_type) or "")
-                parts.files.append(Attachment(name, media.mime_type, b64decode(media.data)))
+                parts.files.append(Attachment(name, media.mime_type, _decoded(media.data)))
     return parts
+
+
+def _decoded(written: str) -> bytes:
+    return b64decode(plain_base64(written))
 
 
 def progress_to(report: Callable[[str], None]) -> ProgressFnT:

@@ -222,9 +222,9 @@ async def _call_function(url: str, function: str, call: Call) -> Result:
         max_bytes=limits.RESULT_BYTES,
     )
     if not 200 <= response.status < 300:
-        return http_responses.failure_of(response, is_repeatable=False)
+        return http_responses.failure_of(response, is_repeatable=False, input=assignment.input)
     try:
         result = http_responses.json_or_text(response)
     except NotText as fault:
         return http_responses.unreadable(fault)
-    return http_responses.failure_in_body(result) or Success({"result": result})
+    return http_responses.failure_in_body(result, assignment.input) or Success({"result": result})

@@ -24,6 +24,7 @@ from piecework.cli.output import (
 from piecework.cli.terminal import confirm, has_terminal, show_progress
 
 _KINDS = ("a2a", "mcp", "openapi", "openai", "apify")
+_HAS_DASHES = "piecework.import.has_dashes"
 
 
 def _repeated(*names: str, metavar: str, help: str) -> Any:
@@ -60,6 +61,22 @@ credential_options = combine_options(
     click.option("--ask-credential", is_flag=True, help="Ask for the agent's key."),
 )
 
+oauth_options = combine_options(
+    click.option("--client-id", metavar="ID", help="An OAuth client, whose secret is the key."),
+    click.option("--token-url", metavar="URL", help="Its token endpoint. By default, the agent's."),
+    click.option("--scope", metavar="SCOPES", help="Its scopes, with spaces between."),
+    click.option("--audience", help="Its audience, where its provider asks for one."),
+)
+
+
+def take_oauth_client(options: dict[str, Any]) -> dict[str, str] | None:
+    """Takes an `OAuthClient`, in plain values, out of a command's options."""
+    names = ("client_id", "token_url", "scope", "audience")
+    client = {name: value for name in names if (value := options.pop(name))}
+    if client and "client_id" not in client:
+        raise click.UsageError("--token-url, --scope and --audience need --client-id.")
+    return client or None
+
 
 def choices_from(
     meters: tuple[str, ...], offer_as: tuple[str, ...], fields: tuple[str, ...], **plain: object
@@ -94,7 +111,15 @@ def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-@click.command("import")
+class _ImportCommand(click.Command):
+    """Notes whether "--" was given, which click would drop."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_HAS_DASHES] = "--" in args
+        return super().parse_args(ctx, args)
+
+
+@click.command("import", cls=_ImportCommand)
 @click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
 @click.argument("source", nargs=-1, required=True, type=FILE, metavar="SOURCE")
 @click.option(
@@ -103,6 +128,7 @@ def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:
 @click.option("--target", "--model", "--actor", help="The model to ask, or the actor to run.")
 @choice_options
 @credential_options
+@oauth_options
 @click.option(
     "--manifest",
     "manifest_file",
@@ -141,7 +167,10 @@ def import_(
     from piecework_schemas.imports import Imported, ImportRequest
 
     asked = {key: options.pop(key) for key in ("kind", "url", "target", "dry_run")}
-    asked |= {"choices": choices_from(**options), **source_fields(asked["kind"], source)}
+    asked["oauth"] = take_oauth_client(options)
+    has_dashes = click.get_current_context().meta[_HAS_DASHES]
+    asked["choices"] = choices_from(**options)
+    asked |= source_fields(asked["kind"], source, is_after_dashes=has_dashes)
     asked["credential"] = read_credential(credential_env, ask_credential)
     is_local = asked["dry_run"] and not online
     edited = drafts.with_edits(wire.convert(asked, ImportRequest), manifest_file, is_local=is_local)
@@ -269,21 +298,27 @@ def credentials() -> None:
 @credentials.command("set")
 @click.argument("listing")
 @click.option("--credential-env", metavar="VARIABLE", help="Read it from there, and do not ask.")
+@oauth_options
 @json_option
-def set_credential(listing: str, credential_env: str | None, as_json: bool) -> None:
+def set_credential(listing: str, credential_env: str | None, as_json: bool, **options: Any) -> None:
     """Set or replace a listing's credential.
 
     \b
     Examples:
       piecework credentials set pets --credential-env PETS_KEY
+      piecework credentials set pets --client-id shop --credential-env PETS_SECRET
     """
     from piecework_schemas.imports import StoredCredential
 
-    body = {"credential": read_credential(credential_env, asks=True)}
+    body = {
+        "oauth": take_oauth_client(options),
+        "credential": read_credential(credential_env, asks=True),
+    }
     stored = request("PUT", StoredCredential, *_credential_path(listing), body=body)
     if as_json:
         return print_json(stored)
-    return click.echo(f"Stored. It is sent to {stored.origin} and nowhere else.")
+    place = stored.oauth.token_url if stored.oauth else stored.origin
+    return click.echo(f"Stored. It is sent to {place} and nowhere else.")
 
 
 @credentials.command("show")
@@ -301,9 +336,11 @@ def show_credential(listing: str, as_json: bool) -> None:
     stored = request("GET", StoredCredential, *_credential_path(listing))
     if as_json:
         return print_json(stored)
-    return print_details(
-        {"Sent to": stored.origin, "Set": stored.set_at, "Readable": stored.readable}
-    )
+    places: dict[str, object] = {"Sent to": stored.origin}
+    if client := stored.oauth:
+        places = {"Client": client.client_id, "Sent to": client.token_url}
+        places["Tokens sent to"] = stored.origin
+    return print_details(places | {"Set": stored.set_at, "Readable": stored.readable})
 
 
 @credentials.command()

@@ -68,13 +68,17 @@ def _write(file: Path, content: bytes) -> None:
         raise InvalidRequest(f"{file} cannot be written: {fault.strerror}.") from None
 
 
-def source_fields(kind: str, source: tuple[str, ...]) -> dict[str, object]:
+def source_fields(
+    kind: str, source: tuple[str, ...], *, is_after_dashes: bool
+) -> dict[str, object]:
     """The keys of an `ImportRequest` that say where the description is."""
     first, *rest = source
     if first.startswith(("http://", "https://")) and not rest:
         return {"source_url": first}
     # A file is never run just because it is executable, since on some mounts every file is.
-    is_command = rest or (os.sep not in first and not Path(first).exists() and shutil.which(first))
+    is_on_path = os.sep not in first and not Path(first).exists()
+    is_meant = is_after_dashes and kind == "mcp" and not first.endswith((".json", ".yaml", ".yml"))
+    is_command = rest or is_meant or (is_on_path and shutil.which(first))
     if not is_command:
         return {"document": _source_text(first), "file_name": _label(first)}
     if kind != "mcp":
@@ -88,6 +92,10 @@ def source_fields(kind: str, source: tuple[str, ...]) -> dict[str, object]:
 
 def _source_text(file: str) -> str:
     content = read_bytes(file, limits.SOURCE_BYTES)
+    if content.startswith((b"#!/", b"\x7fELF")):
+        raise InvalidRequest(
+            f'{file} is a program. To run it as an MCP server, put "--" before it.'
+        )
     try:
         return text_of(content)
     except InvalidRequest as fault:

@@ -50,4 +50,4 @@ async def _fetch(request: ImportRequest) -> Any:
     is_private = address is not None and not ssrf.is_public(address)
     is_allowed = os.environ.get("PIECEWORK_ALLOW_PRIVATE_ENDPOINTS", "").lower() in ("1", "true")
     async with Outbound(allow_private=is_private or is_allowed) as outbound:
-        return await sources.fetch(request, outbound)
+        return await sources.fetch(await sources.with_discovery(request, outbound), outbound)

@@ -12,7 +12,11 @@ from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.db.encryption import Cipher, DecryptionFailed
 from piecework.server.db.tables.market import upstream_credentials
 from piecework_adapters.connectors.origins import origin_of
-from piecework_schemas.imports import StoredCredential
+from piecework_schemas import wire
+from piecework_schemas.imports import Secret, StoredCredential
+
+#: A key is stored as it is, and is one line. So this begins only an OAuth client, stored as JSON.
+_JSON_MARK = b"\n"
 
 
 class _Sealed(NamedTuple):
@@ -31,6 +35,10 @@ class CredentialVault:
         cache.follow("credential", self._reload)
 
     async def credential_of(self, listing: str, url: str | None) -> str | None:
+        secret = await self.secret_of(listing, url)
+        return secret.credential if secret else None
+
+    async def secret_of(self, listing: str, url: str | None) -> Secret | None:
         """The listing's credential, if it was given for the origin of `url`."""
         if not url or listing not in self._sealed:
             return None
@@ -41,10 +49,12 @@ class CredentialVault:
         if not (sealed := self._sealed.get(listing, {}).get(origin)):
             return None
         try:
-            self._opened(listing, origin)
+            secret = self._opened(listing, origin)
         except DecryptionFailed:
             return StoredCredential(origin, sealed.set_at, readable=False)
-        return StoredCredential(origin, sealed.set_at, readable=True)
+        return StoredCredential(
+            origin, sealed.set_at, readable=True, oauth=secret.oauth if secret else None
+        )
 
     def origins(self, listing: str) -> Collection[str]:
         return self._sealed.get(listing, {}).keys()
@@ -74,11 +84,12 @@ class CredentialVault:
                 await change.touch("credential", listing)
 
     async def put(
-        self, change: Change, listing: str, url: str, credential: str, now: datetime
+        self, change: Change, listing: str, url: str, secret: Secret, now: datetime
     ) -> None:
         """Stores a credential. Those for other origins stay until `keep_only` drops them."""
         origin = origin_of(url)
-        sealed = self._cipher.encrypt(credential.encode(), _binding(listing, origin))
+        plain = _JSON_MARK + wire.encode(secret) if secret.oauth else secret.credential.encode()
+        sealed = self._cipher.encrypt(plain, _binding(listing, origin))
         values = {"sealed": sealed, "set_at": now}
         row = insert(upstream_credentials).values(listing=listing, origin=origin, **values)
         await change.connection.execute(
@@ -96,10 +107,11 @@ class CredentialVault:
         )
         await change.touch("credential", listing)
 
-    def _opened(self, listing: str, origin: str) -> str | None:
+    def _opened(self, listing: str, origin: str) -> Secret | None:
         if not (sealed := self._sealed[listing].get(origin)):
             return None
-        return self._cipher.decrypt(sealed.content, _binding(listing, origin)).decode()
+        plain = self._cipher.decrypt(sealed.content, _binding(listing, origin))
+        return wire.load(plain, Secret) if plain.startswith(_JSON_MARK) else Secret(plain.decode())
 
     async def _reload(self, connection: AsyncConnection, listings: Collection[str] | None) -> None:
         wanted = true() if listings is None else upstream_credentials.c.listing.in_(listings)

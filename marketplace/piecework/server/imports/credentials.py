@@ -12,6 +12,8 @@ from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.clock import Clock
 from piecework.server.imports.records import ImportHistory
 from piecework_adapters.connectors.origins import origin_of
+from piecework_adapters.drafting import sources
+from piecework_adapters.net.outbound import AddressRefused, Outbound
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, quoted
 from piecework_schemas.imports import Baseline, Secret, StoredCredential
 from piecework_schemas.manifests import Manifest
@@ -29,12 +31,14 @@ class UpstreamCredentials:
         vault: CredentialVault,
         clock: Clock,
         history: ImportHistory,
+        outbound: Outbound,
     ) -> None:
         self._cache = cache
         self._catalog = catalog
         self._vault = vault
         self._clock = clock
         self._history = history
+        self._outbound = outbound
 
     async def set(self, caller: Caller, listing: str, secret: Secret) -> StoredCredential:
         """It is for the endpoint of the waiting version, or else of the one on sale."""
@@ -42,8 +46,9 @@ class UpstreamCredentials:
         if baseline := (await self._history.latest(listing))[1]:
             self._require_confirmed(listing, manifest, baseline)
             self.require_confirmed_on_sale(listing, manifest, baseline, baseline)
+        secret = self.completed(listing, manifest, secret, baseline)
         async with self._cache.change() as change:
-            await self.put(change, listing, manifest, secret.credential)
+            await self.put(change, listing, manifest, secret)
         return self._stored(listing, manifest)
 
     async def get(self, caller: Caller, listing: str) -> StoredCredential:
@@ -54,13 +59,32 @@ class UpstreamCredentials:
         async with self._cache.change() as change:
             await self._vault.keep_only(change, listing)
 
-    async def put(self, change: Change, listing: str, manifest: Manifest, credential: str) -> None:
+    def completed(
+        self, listing: str, manifest: Manifest, secret: Secret, baseline: Baseline | None
+    ) -> Secret:
+        """Fills in an OAuth client from the stored one, or else from the agent's description.
+
+        So a new secret is not taken for a key, and no description moves a stored token endpoint.
+        """
+        stored = self._vault.stored(listing, url) if (url := endpoint_of(manifest)) else None
+        earlier = stored.oauth if stored else None
+        if not (client := secret.oauth or earlier):
+            return secret
+        described = baseline.token_endpoint if baseline else None
+        client = sources.completed(client, earlier or described)
+        try:
+            self._outbound.check_url(client.token_url or "")
+        except AddressRefused as fault:
+            raise InvalidRequest(f"token_url: {fault}") from None
+        return replace(secret, oauth=client)
+
+    async def put(self, change: Change, listing: str, manifest: Manifest, secret: Secret) -> None:
         """The version on sale keeps its own credential while one with another endpoint waits."""
         if not (url := endpoint_of(manifest)):
             raise InvalidRequest(
                 "Only a foreign agent that the marketplace calls takes a credential."
             )
-        await self._vault.put(change, listing, url, credential, self._clock.now())
+        await self._vault.put(change, listing, url, secret, self._clock.now())
         await self._vault.keep_only(change, listing, url, self._endpoint_on_sale(listing))
 
     async def keep_on_sale(self, change: Change, listing: str) -> None:

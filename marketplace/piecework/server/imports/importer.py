@@ -39,7 +39,7 @@ from piecework_schemas.errors import (
     RateLimited,
     quoted,
 )
-from piecework_schemas.imports import Baseline, Draft, Imported, ImportRequest
+from piecework_schemas.imports import Baseline, Draft, Imported, ImportRequest, Secret
 from piecework_schemas.manifests import Capability, Manifest, Visibility
 from piecework_schemas.presentation import ListingEdit
 
@@ -100,6 +100,7 @@ class Importer:
 
     async def _run(self, caller: Caller, request: ImportRequest) -> Imported:
         await self._cache.refresh()
+        request = await sources.with_discovery(request, self._outbound)
         document = await self._document(caller, request)
         agent = await self._in_thread(partial(sources.read, request, document))
         name = listing_name(request, agent)
@@ -111,11 +112,24 @@ class Importer:
         drafted = await self._in_thread(
             partial(draft, agent, name, request, self._context(caller), keyed_as)
         )
+        drafted.baseline.token_endpoint = agent.token_endpoint
+        request = self._with_whole_client(listing, request, drafted)
         if request.dry_run:
             return Imported(**asdict(drafted), listing=None)
         imported = await self._submit(caller, request, drafted, agent)
         await self._releases.await_verdict(listing)
         return imported
+
+    def _with_whole_client(
+        self, listing: str, request: ImportRequest, draft: Draft
+    ) -> ImportRequest:
+        if not (request.credential and draft.manifest):
+            return request
+        given = Secret(request.credential, request.oauth)
+        client = self._credentials.completed(listing, draft.manifest, given, draft.baseline).oauth
+        if client:
+            draft.warnings.append(f"The OAuth client's secret is sent to {client.token_url}.")
+        return replace(request, oauth=client)
 
     async def _document(self, caller: Caller, request: ImportRequest) -> Any:
         """A named listing's description is fetched with its stored credential and header."""
@@ -173,7 +187,8 @@ class Importer:
     ) -> None:
         """The last version stays callable, and may delete things that nobody asked it to."""
         is_first, earlier = not self._vault.origins(listing), request.baseline
-        await self._credentials.put(change, listing, manifest, request.credential or "")
+        secret = Secret(request.credential or "", request.oauth)
+        await self._credentials.put(change, listing, manifest, secret)
         if is_first and earlier:
             unasked = set(earlier.unconfirmed).difference(draft.baseline.included)
             ids = [id for name, id in earlier.ids.items() if name in unasked]
@@ -227,10 +242,15 @@ class Importer:
         return manifest.visibility if manifest else None
 
     async def _with_earlier_access(self, listing: str, request: ImportRequest) -> ImportRequest:
-        stored = await self._vault.credential_of(listing, request.source_url)
+        stored = await self._vault.secret_of(listing, request.source_url)
         manifest = request.edited or (await self._history.latest(listing))[0]
         edited = manifest if manifest and _is_same_kind(manifest, request) else None
-        return replace(request, credential=request.credential or stored, edited=edited)
+        if not stored:
+            return replace(request, edited=edited)
+        client = request.oauth or stored.oauth
+        client = sources.completed(client, stored.oauth) if client and stored.oauth else client
+        credential = request.credential or stored.credential
+        return replace(request, credential=credential, oauth=client, edited=edited)
 
     async def _with_earlier_import(
         self, listing: str, request: ImportRequest, agent: ForeignAgent

@@ -27,6 +27,7 @@ from piecework_schemas.imports import (
     ImportRequest,
     Kind,
     Match,
+    OAuthClient,
     Skipped,
 )
 from piecework_schemas.manifests import Manifest, Visibility
@@ -42,6 +43,7 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
     url: str | None
     target: str | None
     choices: Choices
+    oauth: OAuthClient | None = None
 
 
 class DraftSummary(Struct, frozen=True, kw_only=True):

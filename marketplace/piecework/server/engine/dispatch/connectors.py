@@ -22,10 +22,12 @@ from piecework_adapters.connectors.calls import (
     streamed_part,
     wanted_parts,
 )
+from piecework_adapters.connectors.oauth import BearerAuth, token_sources
 from piecework_adapters.connectors.redaction import CredentialRedactor, StreamRedactor
 from piecework_adapters.net import hops
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_adapters.net.sdk_transport import suppress_sdk_logs
+from piecework_metering.rating import Usage, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
 from piecework_schemas.imports import Kind
@@ -48,6 +50,7 @@ class ConnectorClient:
     def __init__(self, web: Outbound, vault: CredentialVault) -> None:
         self._outbound = web
         self._vault = vault
+        self._token_source = token_sources(web)
         self._modules: dict[Kind, kinds.Calling] = {}
 
     async def prepare(
@@ -58,8 +61,7 @@ class ConnectorClient:
         The call returns an encoded `Result`.
         """
         calling = await self._calling(kinds.kind_of(runtime))
-        access = await self._access(runtime, listing, options.hops)
-        secrets = CredentialRedactor(access.credential, runtime.url)
+        access, secrets = await self._access(runtime, listing, options.hops)
         access = replace(access, files=_RedactingFiles(options.files, secrets))
         return partial(_call, partial(calling.call, runtime), access, secrets, options)
 
@@ -69,13 +71,22 @@ class ConnectorClient:
         from piecework_adapters.connectors.a2a.calling import abandon
 
         with suppress(PieceworkError), suppress_sdk_logs():
-            await abandon(runtime, await self._access(runtime, listing, 0), continuation)
+            access, _ = await self._access(runtime, listing, 0)
+            await abandon(runtime, access, continuation)
 
-    async def _access(self, runtime: ForeignRuntime, listing: str, hops_so_far: int) -> Access:
+    async def _access(
+        self, runtime: ForeignRuntime, listing: str, hops_so_far: int
+    ) -> tuple[Access, CredentialRedactor]:
         with _outages():
-            credential = await self._vault.credential_of(listing, runtime.url)
+            secret = await self._vault.secret_of(listing, runtime.url)
+        key, outbound = secret.credential if secret else None, self._outbound
+        secrets = CredentialRedactor(key, runtime.url)
+        if secret and secret.oauth:
+            source = self._token_source(secret.oauth, secret.credential)
+            auth = BearerAuth(source, runtime.url or "", secrets.add)
+            key, outbound = None, outbound.authorized_by(auth)
         headers = {hops.HEADER: str(hops_so_far + 1)}
-        return Access(outbound=self._outbound, credential=credential, headers=headers)
+        return Access(outbound=outbound, credential=key, headers=headers), secrets
 
     async def _calling(self, kind: Kind) -> kinds.Calling:
         """An SDK takes a second or more to import, so this is done in a thread."""
@@ -124,7 +135,9 @@ async def _call(
         access = replace(access, headers={**access.headers, "traceparent": traceparent})
     report = partial(_report, StreamRedactor(secrets), options)
     parts = wanted_parts(capability)
-    sent = Call(access, assignment, parts, options.is_repeat, streamed_part(capability), report)
+    allowance = Usage(round(assignment.timeout_seconds * 1000), meters=assignment.max_meters)
+    ceiling, streams = rate(capability.price, allowance).total, streamed_part(capability)
+    sent = Call(access, assignment, parts, options.is_repeat, streams, report, ceiling)
     try:
         with suppress_sdk_logs():
             return _encoded(_in_customers_names(await call(sent), capability), secrets)

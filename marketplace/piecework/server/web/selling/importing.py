@@ -17,6 +17,7 @@ from piecework.server.web.routing import action, page
 from piecework.server.web.selling.listings import (
     errors_with_form_labels,
     listing_path,
+    posted_oauth_client,
     with_form_labels,
 )
 from piecework_adapters.drafting.choices import DESTRUCTIVE
@@ -144,6 +145,7 @@ async def begin_review(request: WebRequest) -> View:
     import_request = form.read(
         ImportRequest,
         *("kind", "source_url", "url", "target", "credential"),
+        oauth=posted_oauth_client(form),
         document=upload_text(upload) if upload else None,
         file_name=upload.name if upload else None,
         choices=_posted_choices(form) | {"key_header": form["key_header"] or None},

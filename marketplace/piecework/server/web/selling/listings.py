@@ -10,13 +10,14 @@ from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import activity
+from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits
-from piecework_schemas.errors import NotFound, PieceworkError, quoted
+from piecework_schemas.errors import InvalidRequest, NotFound, PieceworkError, quoted
 from piecework_schemas.imports import ImportedListing, Secret, StoredCredential
 from piecework_schemas.listings import Activity, Listing, Scores
 from piecework_schemas.subscriptions import PlanRequest
@@ -35,6 +36,8 @@ _FORM_LABELS = {
     "read-only": "Changes nothing",
     "visibility": "Who can find it",
     "map": "Use another field",
+    "client-id": "Client ID",
+    "token-url": "Token URL",
 }
 _OPTION = re.compile(
     rf'(?<!\S)--({"|".join(_FORM_LABELS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?'
@@ -283,9 +286,17 @@ async def connection_page(request: WebRequest, name: str) -> View:
     )
 
 
+def posted_oauth_client(form: Form) -> dict[str, str] | None:
+    names = ("client_id", "token_url", "scope", "audience")
+    client = {name: form[name] for name in names if form[name]}
+    if client and "client_id" not in client:
+        raise InvalidRequest("client_id: an OAuth client needs its id.")
+    return client or None
+
+
 @action(f"{LISTING}/credential")
 async def set_credential(request: WebRequest, name: str) -> View:
-    secret = request.posted.read(Secret, "credential")
+    secret = request.posted.read(Secret, "credential", oauth=posted_oauth_client(request.posted))
     await request.market.upstream_credentials.set(
         request.caller, own_listing_name(request, name), secret
     )

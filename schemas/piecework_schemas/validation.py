@@ -45,16 +45,14 @@ class FieldSchema:
                 keywords={"uniqueItems": _UniqueItems},
             )
         self.schema = schema
+        #: The most work that checking a value can be. Raises ValueError or TypeError if not JSON.
+        self.steps_for = self._weight.cost.steps_for
         #: Whether the schema says outright that an empty value is an honest one.
         self.allows_empty = _allows_empty(schema)
 
     @cached_property
     def encoded(self) -> bytes:
         return wire.encode(self.schema)
-
-    def steps_for(self, value: object) -> int:
-        """The most work that checking it can be. Raises ValueError or TypeError if not JSON."""
-        return self._weight.cost.steps_for(value)
 
     def accepts(self, value: object) -> bool:
         try:
@@ -219,7 +217,7 @@ def fits(schema: FieldSchema, value: object) -> bool:
 
 def _is_too_deep(value: object) -> bool:
     """The object that holds a field's value counts as a level."""
-    return isinstance(value, list | dict) and wire.is_too_deep([value])
+    return isinstance(value, (list, dict)) and wire.is_too_deep([value])
 
 
 def unmet_demand(value: object, check: Check) -> str | None:

@@ -157,8 +157,9 @@ class FieldIndex(Generic[E]):
 
         It blocks for as long as the check takes, so a server uses it only for short values.
         """
-        if misfit := first_misfit(self.with_schemas(given := self._known_in(input))):
-            raise refusal_of(misfit, where, given[misfit.index][0])
+        given = self._known_in(input)
+        if misfit := first_misfit(self.with_schemas(given.items())):
+            raise refusal_of(misfit, where, list(given)[misfit.index])
         return self.in_own_names(input, where)
 
     def in_own_names(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:
@@ -188,8 +189,8 @@ class FieldIndex(Generic[E]):
         merged = self._merged
         return {same: fields[name] for name in fields for same in merged.get(name, ())} | fields
 
-    def _known_in(self, input: dict[str, Any]) -> list[tuple[str, Any]]:
-        return [pair for pair in input.items() if pair[0] in self._approved and pair[1] is not None]
+    def _known_in(self, input: dict[str, Any]) -> dict[str, Any]:
+        return {k: value for k, value in input.items() if k in self._approved and value is not None}
 
     def _is_echo(self, entry: IndexedField, first: object, second: object) -> bool:
         return bool(self._merged.get(entry.name)) and first == second

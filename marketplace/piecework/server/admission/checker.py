@@ -10,9 +10,10 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any
 
-from msgspec import Raw, json
+from msgspec import Raw, Struct, json
 
 from piecework.server.admission import check_worker
 from piecework.server.admission.check_worker import (
@@ -39,7 +40,7 @@ _CHARS_COUNTED_PER_STEP = 4
 _CASE_FOLDING_STEPS = 3
 
 
-class Requester(NamedTuple):
+class Requester(Struct, frozen=True):
     """Whose share of the workers a check uses."""
 
     account_id: str
@@ -62,7 +63,7 @@ class Checker:
         if (steps := _steps_to_validate(pairs)) <= _INLINE_STEPS:
             if steps > _PACED_STEPS:
                 await pace()
-            if all(fits(schema, value) for schema, value in pairs):
+            if all(starmap(fits, pairs)):
                 return None
             if sum(schema.steps_to_explain(value) for schema, value in pairs) <= _INLINE_STEPS:
                 await pace()
@@ -158,7 +159,7 @@ def _steps_to_validate(pairs: Sequence[SchemaAndValue]) -> int:
     for schema, value in pairs:
         if isinstance(value, str):
             steps += len(value) // _CHARS_COUNTED_PER_STEP
-        elif isinstance(value, list | dict):
+        elif isinstance(value, (list, dict)):
             steps += _STEPS_PER_BYTE * len(wire.encode(value))
         if steps > _INLINE_STEPS:
             break

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import Any, Self
 
 from msgspec.structs import asdict
@@ -49,7 +50,7 @@ class Dictionary(FieldIndex[FieldEntry]):
 
     async def checked_input(self, input: dict[str, Any], account_id: str) -> dict[str, Any]:
         """Like `check_input`, but it never blocks the event loop."""
-        await self.check_values({"input": input}, "input", account_id)
+        await self.check_each([(self, "input", input)], "input", account_id)
         return self.in_own_names(input)
 
     async def check_values(
@@ -65,12 +66,12 @@ class Dictionary(FieldIndex[FieldEntry]):
         self, inputs: Sequence[tuple[Self, str, dict[str, Any]]], whole: str, account_id: str
     ) -> None:
         """Likewise, where each input has the fields of its own capability."""
-        places, pairs = [], []
+        places: list[tuple[str, str]] = []
+        pairs = []
         for known, where, input in inputs:
-            given = known._known_in(input)
-            await known.compile(name for name, _ in given)
-            places += [(where, name) for name, _ in given]
-            pairs += known.with_schemas(given)
+            await known.compile(given := known._known_in(input))
+            places += zip(repeat(where), given)
+            pairs += known.with_schemas(given.items())
         if misfit := await self.checker.first_misfit(pairs, Requester(account_id)):
             where, name = places[misfit.index]
             raise refusal_of(misfit, whole if misfit.cause == "too_costly" else where, name)

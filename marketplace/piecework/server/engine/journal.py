@@ -52,7 +52,7 @@ class RequestIdentity(Struct, frozen=True, kw_only=True):
     a2a_context: str | None = None
 
 
-class OpenResult(NamedTuple):
+class OpenResult(Struct, frozen=True):
     """The task for a request: the new one, an earlier one with the same key, or none."""
 
     task_id: str | None
@@ -89,7 +89,7 @@ class _ProgressRow(Struct, frozen=True):
     finished_at: datetime | None
 
 
-class _Progress(NamedTuple):
+class _Progress(Struct, frozen=True):
     row: _ProgressRow
     state: bytes
     changes: PendingWrites
@@ -179,8 +179,10 @@ class Journal:
     async def _commit(self, task: LiveTask, changes: PendingWrites) -> None:
         state = wire.encode(task.state)
         row = _ProgressRow(task.id, task.state.status, task.revision, task.state.finished_at)
-        size_bytes = sum(len(input) + len(output or b"") for _, input, output in changes.attempts)
-        if not await self._progress.submit(_Progress(row, state, changes), size_bytes + len(state)):
+        size_bytes = len(state)
+        for _, input, output in changes.attempts:
+            size_bytes += len(input) + len(output or b"")
+        if not await self._progress.submit(_Progress(row, state, changes), size_bytes):
             raise NotOwner(task.id)
         if task.saved_state:
             task.saved_state = state

@@ -139,7 +139,7 @@ class Judge:
     @property
     def is_down(self) -> bool:
         """Whether the model's last request failed, so that results would be withheld."""
-        return self._withholds and self._breaker.is_open
+        return self._breaker.is_open and self._withholds
 
     async def has_recovered(self) -> bool:
         """Probe the model, unless it has just failed or is already being probed."""

@@ -38,6 +38,7 @@ _COMMIT_SECONDS = 5
 _NOT_SENT = "The agent had no room for it, or was not running."
 _IS_DUE = probes.c.due_at <= func.now()
 _HAS_FINISHED = exists().where(ITS_TASK, tasks.c.finished_at.is_not(None))
+_ANY_DUE = select(exists().where(probes.c.status != "answered", _IS_DUE))
 
 
 class Prober:
@@ -83,6 +84,10 @@ class Prober:
         return row.values(status="answered", **times).on_conflict_do_nothing()
 
     async def catch_up(self) -> None:
+        async with self._database.transaction() as connection:
+            await connection.execute(PLAN_BY_INDEX)
+            if not await connection.scalar(_ANY_DUE):
+                return
         with BatchRun() as run:
             for row in await self._take(probes.c.status == "sent", _HAS_FINISHED):
                 with run.item(row.id):

@@ -60,7 +60,8 @@ class FileAccess:
 
         `fields` has the own fields of a capability, if the values are a capability's.
         """
-        find, named = (fields or self._dictionary).find, dict[str, None]()
+        find = (fields or self._dictionary).find
+        named: dict[str, None] = {}
         for key, value in values.items():
             for place in entry.file_places if (entry := find(key.rpartition(".")[2])) else ():
                 named |= dict.fromkeys(ids_at(place, value))
@@ -92,7 +93,7 @@ class FileAccess:
 
     async def storage_problem(self, task: LiveTask, capability: Capability) -> str | None:
         """Why the result of a step that is about to be sent could not be stored, if so."""
-        if self.makes_files(capability) and self.disk.problem:
+        if self.disk.problem and self.makes_files(capability):
             return self.disk.problem
         try:
             # Only an account that has had money can have a task that may cost something.

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -88,6 +87,7 @@ class LiveTask:
         self.order = order
         self.state = state
         self.versions = versions
+        self.input_size = input_size_of(order.request.input)
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
         self.shared = SharedValues()
@@ -116,13 +116,10 @@ class LiveTask:
         self.final: Task | None = None
         self._clock = clock
 
-    @cached_property
-    def input_size(self) -> int:
-        return input_size_of(self.order.request.input)
-
     def changes(self) -> PendingWrites:
         """Mark the task as changed, and return the writes that its next commit will include."""
-        self.pending_writes = self.pending_writes or PendingWrites(self._clock.monotonic())
+        if self.pending_writes is None:
+            self.pending_writes = PendingWrites(self._clock.monotonic())
         return self.pending_writes
 
     def view(self) -> Task:

@@ -35,18 +35,20 @@ _TOO_LONG = Problem("too_large", "Its condition has too many words to look for i
 async def start_ready_steps(task: LiveTask, checker: Checker) -> list[StepState]:
     """Resolve the steps that need no agent. Mark and return those that now need one."""
     started: list[StepState] = []
-    seen = -1
-    while seen != len(task.state.events):
-        seen = len(task.state.events)
+    may_be_more = True
+    while may_be_more:
+        may_be_more = False
         for step in task.state.steps:
             if step.shown.status == "pending":
-                if not _is_due(task, step):
+                if step.plan.depends_on and not _is_due(task, step):
                     continue
                 when = step.plan.when if step.item is None else None
                 if _start(task, step, await _holds(when, task, checker) if when else True):
                     started.append(step)
-            elif step.is_group and step.shown.status == "executing":
-                _close_group(task, step)
+                else:
+                    may_be_more = True
+            elif step.shown.status == "executing" and step.is_group:
+                may_be_more |= _close_group(task, step)
     return started
 
 
@@ -84,6 +86,8 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
 def _applies(task: LiveTask, step: StepState) -> bool:
     """A step is skipped if a step whose result or effect it needs was skipped."""
     plan = step.plan
+    if not (plan.causes or plan.needs):
+        return True
     if not all(any(_has_acted(task, name) for name in any_of) for any_of in plan.causes):
         return False
     return all(task.step_named(name).shown.status != "skipped" for name in plan.needs)
@@ -126,10 +130,11 @@ def _fan_out(task: LiveTask, group: StepState, source: Source) -> None:
             task.add_step(group.plan, item)
 
 
-def _close_group(task: LiveTask, group: StepState) -> None:
+def _close_group(task: LiveTask, group: StepState) -> bool:
+    """End the group if all its runs have ended, and return whether they have."""
     runs = [run.shown for run in runs_of(group, task.state)]
     if any(run.status in OPEN for run in runs):
-        return
+        return False
     if any(run.status == "cancelled" for run in runs):
         task.move_step(group, "cancelled")
     elif errors := [run.error for run in runs if run.error]:
@@ -137,6 +142,7 @@ def _close_group(task: LiveTask, group: StepState) -> None:
         task.move_step(group, "failed", Problem(errors[0].code, detail))
     else:
         task.move_step(group, "completed")
+    return True
 
 
 class TurnOrder:

@@ -61,14 +61,14 @@ class TaskRun:
         """Run each step as soon as its dependencies have ended, until none is left."""
         checker = self._deps.dictionary.checker
         running: set[asyncio.Task[None]] = set()
-        resumed = [step for step in self._task.state.steps if _is_under_way(step)]
+        resumed = list(filter(_is_under_way, self._task.state.steps))
         try:
             while (ready := await start_ready_steps(self._task, checker)) or resumed or running:
                 # A result and its charge are committed before any later step sees the result.
                 if self._task.outputs:
                     await self._deps.journal.save(self._task)
-                work = [self._run_step(step, resumed=True) for step in resumed]
-                work += [self._run_step(step) for step in ready]
+                work = [self._run_step(step, resumed=True) for step in resumed] if resumed else []
+                work += map(self._run_step, ready)
                 resumed = []
                 running = await _until_one_ends(work, running)
         finally:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import unicodedata
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -67,6 +69,8 @@ Url = Annotated[
 ]
 
 _ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
+#: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
 
 
 def new_id(kind: str, now: datetime) -> str:
@@ -77,3 +81,15 @@ def new_id(kind: str, now: datetime) -> str:
 def is_id(text: str) -> bool:
     """Whether `new_id` could have made this text, which is then safe in a NATS subject."""
     return len(text) <= limits.NAME_CHARS and _ID.fullmatch(text) is not None
+
+
+def snake_case(name: str) -> str:
+    """Empty for a name that has no Latin letter or digit."""
+    return _snake_case(name[: limits.MESSAGE_CHARS])
+
+
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name)
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "_".join(re.findall("[a-z0-9]+", _CAMEL_CASE_BOUNDARY.sub("_", plain).lower()))

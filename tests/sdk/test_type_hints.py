@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
@@ -117,6 +117,60 @@ async def test_type_hints_become_fields_that_are_checked_and_converted(market, c
     assert (described["start"], described["length"]) == ("The first day.", "In days.")
     assert (forecast["optional_outputs"], pack["optional_outputs"]) == (["warning"], ["note"])
     assert [each["name"] for each in greet["fields"]] == ["result"]
+
+
+class Visit(pydantic.BaseModel, strict=True):
+    on: date
+
+    @pydantic.field_validator("on")
+    @classmethod
+    def is_open(cls, on):
+        if on.year < 2000:
+            raise ValueError("it was closed then")
+        return on
+
+
+class Hours(pydantic.BaseModel):
+    opensAt: time  # noqa: N815
+
+
+class Tally(pydantic.BaseModel):
+    seen: int = 0
+
+
+async def test_other_shapes_sell_and_a_value_that_a_type_refuses_is_the_customers(market, customer):
+    north, agent = await market.account("north"), Agent("shapes", description="Has odd types.")
+
+    def hours(firstVisit: Visit, booked: datetime | None = None) -> Hours:  # noqa: N803
+        return Hours(opensAt=time(firstVisit.on.day))
+
+    def numbers() -> pydantic.RootModel[list[int]]:
+        return pydantic.RootModel[list[int]]([1])
+
+    def either() -> Tally | Day:
+        return Tally()
+
+    def tally() -> Tally:
+        return Tally(seen=2)
+
+    def words():
+        yield from ("a", "b")
+
+    async def task(name, **input):
+        return await customer.task(capability=f"north.{name}", input=input)
+
+    for each in (hours, numbers, either, tally, words):
+        agent.capability(f"north.{each.__name__}", price="0.01", description="Odd.")(each)
+    async with agent.serving(market.url, north.key):
+        visit = {"on": "2030-01-09"}
+        for _ in range(2):
+            closed = await task("hours", first_visit={"on": "1999-01-01"})
+            unread = await task("hours", first_visit=visit, booked="soon")
+            assert {each["error"]["code"] for each in (closed, unread)} == {"invalid_input"}
+        assert "it was closed then" in closed["error"]["detail"]
+        assert (await task("hours", first_visit=visit))["output"] == {"opens_at": "09:00:00"}
+        results = [(await task(name))["output"] for name in ("numbers", "either", "tally", "words")]
+    assert [each["result"] for each in results] == [[1], {"seen": 0}, {"seen": 2}, "ab"]
 
 
 async def test_a_stranger_signs_up_and_sells_in_every_way_without_the_operator(

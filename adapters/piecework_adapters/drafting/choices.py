@@ -10,11 +10,11 @@ from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.field_names import FieldLocation, FieldNamer, foreign_fields
 from piecework_adapters.drafting.fit import Fit, fit, type_of
-from piecework_adapters.drafting.names import snake_case
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
 from piecework_schemas.fields import CATCH_ALLS
 from piecework_schemas.imports import Baseline, Choices, Outline, Slot
+from piecework_schemas.names import snake_case
 from piecework_schemas.opportunities import is_opportunity
 from piecework_schemas.prices import Meter
 

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.matching import SURE, Matcher, context_of
-from piecework_adapters.drafting.names import prose, shortened, snake_case, with_hash
+from piecework_adapters.drafting.names import prose, shortened, with_hash
 from piecework_schemas import wire
 from piecework_schemas.fields import CATCH_ALLS, OwnField, fingerprint
 from piecework_schemas.imports import Basis, Outline, Role, Slot, Suggestion
+from piecework_schemas.names import snake_case
 
 #: An import's outputs for whatever its others leave over.
 LEFTOVERS = frozenset({"other_text", "other_data", "other_results", "http_status"})

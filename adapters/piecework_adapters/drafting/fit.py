@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast, get_args
 
 from piecework_adapters.connectors.agents import ForeignField
-from piecework_adapters.drafting.names import snake_case
 from piecework_schemas.fields import FieldProposal, fingerprint
 from piecework_schemas.imports import Role
 from piecework_schemas.manifests import SimpleType
 from piecework_schemas.mappings import _scale_between
+from piecework_schemas.names import snake_case
 
 _Schema = dict[str, Any]
 _STATED_UNIT = re.compile(r"(?:\bin |\()([a-z]{1,12})\b")

@@ -14,9 +14,10 @@ from typing import NamedTuple
 from piecework_adapters.connectors.agents import ForeignField
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.fit import fit
-from piecework_adapters.drafting.names import overlap, snake_case, words_in
+from piecework_adapters.drafting.names import overlap, words_in
 from piecework_schemas.fields import CATCH_ALLS, Field
 from piecework_schemas.imports import Basis, Role, Suggestion
+from piecework_schemas.names import snake_case
 
 #: The least confidence at which a match is applied automatically, and at which it is suggested.
 SURE, _WORTH_SHOWING = 0.9, 0.45

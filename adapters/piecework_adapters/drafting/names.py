@@ -4,10 +4,8 @@ A capability's id is ACCOUNT.LISTING.OPERATION.
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
-from functools import lru_cache
 from hashlib import sha256
 from itertools import chain
 from pathlib import PurePosixPath
@@ -16,10 +14,9 @@ from urllib.parse import urlsplit
 from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_schemas import limits
 from piecework_schemas.imports import ImportRequest
+from piecework_schemas.names import snake_case
 from piecework_schemas.words import tokens_in
 
-#: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
-_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 _HASH_CHARS = 6
 _ACCOUNT_CHARS, _LISTING_CHARS, _NAME_CHARS = 16, 20, 40
@@ -36,18 +33,6 @@ def words_in(text: str) -> set[str]:
 def overlap(some: Set[str], others: Set[str]) -> float:
     """The Dice coefficient of two sets of words."""
     return 2 * len(some & others) / max(1, len(some) + len(others))
-
-
-def snake_case(name: str) -> str:
-    """Empty for a name that has no Latin letter or digit."""
-    return _snake_case(name[: limits.MESSAGE_CHARS])
-
-
-@lru_cache(maxsize=4096)
-def _snake_case(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name)
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return "_".join(re.findall("[a-z0-9]+", _CAMEL_CASE_BOUNDARY.sub("_", plain).lower()))
 
 
 def with_hash(name: str, source: str, most_chars: int = limits.NAME_CHARS) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Required, TypedDict
@@ -14,7 +14,7 @@ from piecework.sdk.agent.concurrency import call_sync_or_async
 from piecework.sdk.agent.context import Context, InputRequired
 from piecework.sdk.agent.generators import drain
 from piecework.sdk.agent.log_capture import capture_records, current_log
-from piecework.sdk.agent.signatures import Signature
+from piecework.sdk.agent.signatures import RESULT, Signature
 from piecework.sdk.agent.tracing import handler_span
 from piecework.sdk.agent.type_hints import to_plain
 from piecework.sdk.errors import AgentError
@@ -23,6 +23,7 @@ from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.manifests import Capability, Entries, entry_of, path_of
 from piecework_schemas.messages import Failure, Result, Success
 from piecework_schemas.money import Money
+from piecework_schemas.names import snake_case
 from piecework_schemas.prices import Price
 
 log = logging.getLogger("piecework.agent")
@@ -66,11 +67,16 @@ def declare(
     entry: dict[str, Any] = {"id": capability_id, "description": inspect.getdoc(function)}
     mapping = wire.convert(terms.get("mapping", {}), Entries, InvalidManifest)
     field_names = {entry_of(name, mapping).path or name: name for name in mapping}
-    if "inputs" not in terms:
-        entry |= _field_lists("inputs", signature.inputs, field_names)
-    if "outputs" not in terms:
-        entry |= _field_lists("outputs", signature.outputs(), field_names)
+    implied = {"inputs": signature.inputs} if "inputs" not in terms else {}
+    implied |= {"outputs": signature.outputs()} if "outputs" not in terms else {}
+    renamed = _in_snake_case(n for own in implied.values() for n in own if n not in field_names)
+    for key, own in implied.items():
+        entry |= _field_lists(key, own, field_names | renamed)
     entry |= terms
+    if renamed:
+        entry["mapping"] = {new: old for old, new in renamed.items()} | {**terms.get("mapping", {})}
+    if "streams" in terms and "outputs" not in terms and signature.returns_one_value:
+        entry["outputs"] = [terms["streams"]]
     if signature.is_generator:
         entry |= _streamed_output(entry)
     if "price" in terms and not isinstance(terms["price"], Price | Mapping):
@@ -90,9 +96,14 @@ def _streamed_output(entry: dict[str, Any]) -> dict[str, Any]:
     """For a generator with one output, `streams` and `outputs` imply each other."""
     if "streams" in entry:
         return {"outputs": entry["outputs"] or [entry["streams"]]}
-    if len(entry["outputs"]) != 1:
+    if len(outputs := entry["outputs"] or [RESULT]) != 1:
         raise InvalidManifest('name the output that it yields, as in streams="summary".')
-    return {"streams": entry["outputs"][0]}
+    return {"outputs": outputs, "streams": outputs[0]}
+
+
+def _in_snake_case(names: Iterable[str]) -> dict[str, str]:
+    """A field's name for each Python name that cannot be one, such as `windSpeed`."""
+    return {name: snake_case(name) for name in names if name != name.lower() or name[0] == "_"}
 
 
 def _field_lists(
@@ -133,7 +144,7 @@ class Handler:
         self, capability_id: str, terms: CapabilityOptions, function: Callable[..., Any]
     ) -> None:
         self._function = function
-        self._signature = Signature(function)
+        self._signature = Signature(function, has_named_outputs="outputs" in terms)
         self.capability = declare(capability_id, terms, function, self._signature)
         #: A plain `def` runs in a thread, which cannot be stopped unless it yields.
         self.is_cancellable = inspect.iscoroutinefunction(function) or self._signature.is_generator
@@ -183,7 +194,7 @@ class Handler:
         return context._run_state.success(self._outputs(value, context._run_state.streamed))
 
     def _outputs(self, value: object, streamed: StreamedText | None) -> dict[str, Any]:
-        if self._signature.returns_one_value and value is not None:
+        if self._signature.returns_one_value and (value is not None or not streamed):
             value = {path_of(self.capability.outputs[0], self.capability.mapping)[0]: value}
         if not (streamed and self.capability.streams):
             return _output_fields(value)

@@ -11,8 +11,9 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from piecework.sdk.agent import type_hints
 from piecework.sdk.agent.context import Context
 from piecework.sdk.agent.type_hints import Schema, TypedValue
+from piecework.sdk.errors import AgentError
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidManifest
+from piecework_schemas.errors import InvalidManifest, InvalidRequest
 from piecework_schemas.fields import OwnField
 from piecework_schemas.manifests import Capability, entry_of
 
@@ -30,7 +31,8 @@ _DESCRIBED = re.compile(
 class Signature:
     """A handler's input fields, `Context` parameters and output fields, from its type hints."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, has_named_outputs: bool) -> None:
+        self._has_named_outputs = has_named_outputs
         self._hints = _type_hints(function)
         self._docstring = inspect.getdoc(function) or ""
         bare = inspect.unwrap(function)
@@ -72,9 +74,14 @@ class Signature:
         kind = type_hints.bare(self._result)
         origin = get_origin(kind) or kind
         is_mapping = isinstance(origin, type) and issubclass(origin, Mapping)
-        if is_mapping or kind in (Any, NoneType, object) or self._parts is not None:
+        if is_mapping or kind in (Any, NoneType, object):
             return False
-        return str(type_hints.schema_of(kind).get("type", "object")) != "object"
+        schema = type_hints.schema_of(kind, is_result=True)
+        if self._parts is None and schema.get("type", "object") != "object":
+            return True
+        # A union of records, or a record with no required part, promises no output but itself.
+        has_required_part = any(part.is_required for part in (self._parts or {}).values())
+        return bool(schema) and not (self._has_named_outputs or has_required_part)
 
     def outputs(self) -> dict[str, bool]:
         """Each field of a typed result, and whether it is required."""
@@ -87,7 +94,11 @@ class Signature:
         arguments = dict(input) if self.takes_any_field else {}
         for name, convert in self._converters.items():
             if name in input:
-                arguments[name] = convert(input[name])
+                try:
+                    arguments[name] = convert(input[name])
+                except InvalidRequest as fault:
+                    cause = f"{name}: {fault.detail}"
+                    raise AgentError("invalid_input", cause, nothing_done=True) from None
             elif type_hints.is_pydantic_field(default := self._defaults[name]):
                 arguments[name] = default.get_default(call_default_factory=True)
         return arguments | dict.fromkeys(self.contexts, context)
@@ -128,7 +139,7 @@ class Signature:
         return schema
 
     def _output_schema(self, name: str, key: str, capability: Capability) -> Schema:
-        if self._parts is not None:
+        if self._parts is not None and not self.returns_one_value:
             return dict(self._parts[key].schema) if key in self._parts else {}
         if name == capability.streams:
             return {"type": "string"}

@@ -6,7 +6,7 @@ own code has, so the SDK does not depend on it.
 
 import dataclasses
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -15,6 +15,7 @@ import msgspec
 from msgspec import inspect as types
 
 from piecework_schemas import wire
+from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import Money
 
 Schema = dict[str, Any]
@@ -47,6 +48,8 @@ def parts_of(hint: Any) -> dict[str, TypedValue] | None:
     """The fields of a dataclass, Struct, TypedDict or Pydantic model. None for any other type."""
     if _is_model(hint := bare(hint)):
         schema = schema_of(hint, is_result=True)
+        if schema.get("type", "object") != "object":  # A RootModel, of a list for example.
+            return None
         return {
             name: TypedValue(name in schema.get("required", ()) and not allows_null(each), each)
             for name, each in schema.get("properties", {}).items()
@@ -85,13 +88,28 @@ def without_null(schema: Schema) -> Schema:
     return (others[0] if len(others) == 1 else {"anyOf": others}) | rest
 
 
-def converter(hint: Any) -> Any:
-    """A function from a JSON value to the type."""
+def converter(hint: Any) -> Callable[[Any], Any]:
+    """A function from a JSON value to the type. It raises `InvalidRequest` if that refuses it."""
     if _needs_pydantic(hint):
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(hint).validate_python
+        return _pydantic_converter(hint)
     return lambda value: value if hint in (Any, type(value)) else wire.convert(value, hint)
+
+
+def _pydantic_converter(hint: Any) -> Callable[[Any], Any]:
+    from pydantic import TypeAdapter, ValidationError
+
+    adapter = TypeAdapter(hint)
+
+    def convert(value: object) -> Any:
+        try:
+            # A strict model takes a date or a tuple from JSON, but not from a text or a list.
+            return adapter.validate_json(wire.encode(value))
+        except ValidationError as fault:
+            first = fault.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise InvalidRequest(f"{where}: {first['msg']}" if where else first["msg"]) from None
+
+    return convert
 
 
 def to_plain(value: object) -> Any:
@@ -170,6 +188,11 @@ def _generator() -> Any:
             """The format `date-time` demands an offset, which a plain `datetime` may lack."""
             is_aware = schema.get("tz_constraint") == "aware"
             return super().datetime_schema(schema) if is_aware else {"type": "string"}
+
+        def time_schema(self, schema: Any) -> Schema:
+            """So does the format `time`."""
+            is_aware = schema.get("tz_constraint") == "aware"
+            return super().time_schema(schema) if is_aware else {"type": "string"}
 
     return Generator
 

@@ -96,6 +96,25 @@ async def test_a_result_is_posted_hours_later_across_a_restart(
     await eventually(lambda: sql.fetchval("SELECT bool_and(body IS NULL) FROM posted_results"))
 
 
+async def test_a_post_that_had_to_wait_for_a_restart_is_not_billed_for_it(
+    deployment, sql, clock, market, seller, customer
+):
+    accepted = web.Response(status=202, content_type="application/x-ndjson")
+    agent = await seller.sell(lambda _: accepted, **A_DAY)
+    task = await customer.task(wait=0)
+    call = await deferred(sql, agent)
+    skip(clock, hours=1)
+    await market.stop()
+    skip(clock, hours=10)
+    restarted_at = clock.now()
+    market = await deployment.start(clock, **FAST_TIMERS)
+    clock.set(restarted_at + timedelta(seconds=2))
+
+    await post(market, call, ok(word_count=3))
+
+    assert 3600 <= (await customer.at(market).wait_for(task))["steps"][0]["seconds"] < 3700
+
+
 async def test_a_result_may_overtake_its_202(market, seller, customer):
     async def post_first(call):
         assert (await post(market, call, ok(word_count=3))).status_code == 204

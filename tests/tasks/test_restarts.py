@@ -9,7 +9,8 @@ import pytest
 
 from piecework import Agent
 from tests.harness import FAST_TIMERS, attempts, eventually, ok
-from tests.harness.clocks import SetClock
+from tests.harness.clocks import SetClock, SkippingClock
+from tests.harness.endpoints import never
 from tests.harness.instances import raw_instance
 from tests.harness.servers import free_port
 
@@ -73,6 +74,48 @@ async def test_a_run_that_ends_during_a_restart_is_metered_without_the_wait(
         task = await customer.at(await restart).wait_for(task)
 
     assert least <= task["steps"][0]["seconds"] <= most
+
+
+async def test_an_endpoint_that_keeps_its_run_is_metered_for_all_of_it(deployment):
+    async def answer(_):
+        if len(agent.calls) == 1:
+            await asyncio.Future()
+        clock.seconds += 5
+        return ok(word_count=3)
+
+    clock = SkippingClock()
+    market = await deployment.start(clock, **FAST_TIMERS)
+    seller, customer = await market.account("acme"), await market.account("alice", "100")
+    agent = await seller.sell(answer, price=BY_THE_SECOND)
+    task = await customer.task(wait=0)
+    await eventually(lambda: agent.calls)
+    clock.seconds += 20
+    await market.stop()
+    clock.seconds += 20
+
+    task = await customer.at(await deployment.start(clock, **FAST_TIMERS)).wait_for(task)
+
+    assert 45 <= task["steps"][0]["seconds"] <= 120
+
+
+async def test_after_a_crash_a_run_counts_until_its_owners_last_renewal(deployment, sql):
+    clock = SetClock(datetime.now(UTC))
+    market = await deployment.start(clock, **FAST_TIMERS)
+    seller, customer = await market.account("acme"), await market.account("alice", "100")
+    agent = await seller.sell(never, price=BY_THE_SECOND)
+    task = await customer.task(wait=0)
+    sent = "SELECT state FROM tasks WHERE convert_from(state, 'UTF8') LIKE '%first_at%'"
+    state = await eventually(lambda: sql.fetchval(sent))
+    await market.stop()
+    # What a crash leaves: the state from before the handover, and a lease that has run out.
+    await sql.execute("UPDATE tasks SET state = $1, owner = 'dead'", state)
+    await sql.execute("INSERT INTO leases VALUES ('dead', now() - interval '28 s')")
+    clock.set(clock.now() + timedelta(seconds=50))
+    agent.answer = ok(word_count=3)
+
+    task = await customer.at(await deployment.start(clock, **FAST_TIMERS)).wait_for(task)
+
+    assert 5 <= task["steps"][0]["seconds"] <= 35
 
 
 def heartbeat_of(instance):

@@ -46,7 +46,8 @@ async def call_agent(
         max_bytes=limits.RESULT_BYTES,
     )
     with closing(stream):
-        if 200 <= stream.status < 300 and _NDJSON in stream.headers.get("Content-Type", "").lower():
+        is_ndjson = _NDJSON in stream.headers.get("Content-Type", "").lower()
+        if is_ndjson and 200 <= stream.status < 300 and stream.status != HTTPStatus.ACCEPTED:
             return await _result_line(stream, report)
         response = await stream.whole()
     if response.status == HTTPStatus.ACCEPTED and not _result_in(response.body):

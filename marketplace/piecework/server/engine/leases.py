@@ -31,7 +31,8 @@ class Lease:
     """One process's lease. It is timed by the database's clock, which all processes share."""
 
     def __init__(self, process_id: str, seconds: float) -> None:
-        self.beat = timedelta(seconds=seconds) / _BEATS
+        self.length = timedelta(seconds=seconds)
+        self.beat = self.length / _BEATS
         #: A lease that expired before this time is really lost: its process had the chance to renew
         #: it.
         self.horizon = _NEVER
@@ -41,7 +42,7 @@ class Lease:
 
     async def renew(self, connection: AsyncConnection) -> None:
         """After a gap the database may have been down, so others get extra time to renew."""
-        lease = {"expires_at": func.now() + _BEATS * self.beat}
+        lease = {"expires_at": func.now() + self.length}
         renewal = insert(leases).values(process_id=self._process_id, **lease)
         renewal = renewal.on_conflict_do_update(index_elements=["process_id"], set_=lease)
         now = (await connection.execute(renewal.returning(func.now()))).scalar_one()
@@ -76,7 +77,7 @@ class Lease:
         with IgnoringOutage():
             connection = await database.connect()
             try:
-                await connection.execute(_EXTEND, self._process_id, _BEATS * self.beat)
+                await connection.execute(_EXTEND, self._process_id, self.length)
             finally:
                 await connection.close()
 
@@ -104,10 +105,13 @@ async def adopt(
     """Take over tasks that have no live owner: those in `only`, or any.
 
     The revision is a fencing token. It jumps by two, so that a write still in flight from the old
-    owner can never apply.
+    owner can never apply. Each row also has `expired_for`, if its owner's lease has run out.
     """
     owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= horizon)
-    orphans = select(tasks.c.id).where(
+    expired_for = select(func.now() - leases.c.expires_at).where(
+        leases.c.process_id == tasks.c.owner
+    )
+    orphans = select(tasks.c.id, expired_for.scalar_subquery().label("expired_for")).where(
         _UNFINISHED, ~owned, tasks.c.owner.is_distinct_from(process_id)
     )
     if only is not None:
@@ -117,7 +121,7 @@ async def adopt(
         update(tasks)
         .where(tasks.c.id == claimed.c.id)
         .values(owner=process_id, adoptions=tasks.c.adoptions + 1, revision=tasks.c.revision + 2)
-        .returning(tasks)
+        .returning(tasks, claimed.c.expired_for)
     )
     return adopted.all()
 

@@ -236,6 +236,9 @@ class Runner:
                 await pace()
                 task = await self._load(connection, row)
                 task.outputs = outputs.get(row.id, {})
+                if row.expired_for is not None:
+                    last_renewal = self._deps.clock.now() - row.expired_for - self._lease.length
+                    note_handover(task, last_renewal)
                 self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)
         if only is None and rows:
             self.adoptions += len(rows)

@@ -185,7 +185,8 @@ class Sending(Struct, omit_defaults=True):
     instance_id: str | None = None
     #: How long the step is known to have run.
     worked_ms: int = 0
-    is_answered: bool = False
+    #: Whether that was measured up to the answer, or to the end of the process that sent it.
+    is_timed: bool = False
     hires: int = 0
     #: Set once the agent has answered 202: the deadline for posting its result.
     result_due: datetime | None = None

@@ -8,7 +8,7 @@ import asyncio
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
@@ -26,12 +26,15 @@ from piecework.server.jobs import BackgroundJobs
 from piecework.server.tasks import posted_results
 from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.posted_results import Posted
+from piecework.server.tasks.state import Sending
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Forbidden, TooLarge
 from piecework_schemas.messages import Assignment, Log, Post, Progress, Success
 
 _POLL_SECONDS = 1
 _CLEAR_SECONDS = 60
+#: A result that is posted this soon after a restart has probably been waiting for it.
+_RETRY_TIME = timedelta(seconds=3)
 _MISSED = DeliveryError(
     "lost", "The deadline passed while the marketplace was restarting.", agents_fault=False
 )
@@ -56,8 +59,10 @@ class LongWork:
         self._origin = origin
         self._listeners: dict[str, _Listener] = {}
         self._recorded: list[str] = []
+        self._started_at = clock.now()
 
     async def start(self, background: BackgroundJobs) -> None:
+        self._started_at = self._clock.now()
         background.every(_POLL_SECONDS, self._poll, name="LongWork.poll")
         background.every(_CLEAR_SECONDS, self._clear_expired, name="LongWork.clear_expired")
         await self._signals.listen("posts", self._on_post)
@@ -101,7 +106,7 @@ class LongWork:
         async with self._database.connection() as connection:
             posted = await posted_results.read(connection, earlier.attempt_ids)
         if posted:
-            return await self._delivery_of(posted, earlier.at, earlier.attempt_ids)
+            return await self._delivery_of(posted, earlier.at, earlier.attempt_ids, earlier)
         if not earlier.result_due:
             return None
         is_missed = earlier.result_due <= self._clock.now()
@@ -121,16 +126,21 @@ class LongWork:
         async with self._database.connection() as connection:
             posted = await posted_results.close(connection, assignment.task_id, ids, now)
         if posted:
-            return await self._delivery_of(posted, sent_at, ids)
+            return await self._delivery_of(posted, sent_at, ids, options.earlier)
         return Delivery(TIMED_OUT, _elapsed_ms(sent_at, min(now, due)))
 
     async def _delivery_of(
-        self, posted: Posted, sent_at: datetime, ids: tuple[str, ...]
+        self, posted: Posted, sent_at: datetime, ids: tuple[str, ...], earlier: Sending | None
     ) -> Delivery:
         answer, elapsed_ms = await read_answer(posted.body), _elapsed_ms(sent_at, posted.at)
         if isinstance(answer, Success) and answer.seconds is not None:
             elapsed_ms = min(elapsed_ms, round(answer.seconds * 1000))
+        elif earlier and earlier.is_timed and self._has_awaited_restart(posted):
+            elapsed_ms = min(elapsed_ms, earlier.worked_ms)
         return Delivery(answer, elapsed_ms, posted.body, lambda: self._recorded.extend(ids))
+
+    def _has_awaited_restart(self, posted: Posted) -> bool:
+        return self._started_at <= posted.at < self._started_at + _RETRY_TIME
 
     def _on_post(self, words: list[str]) -> None:
         attempt_id, *update = words

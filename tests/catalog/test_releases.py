@@ -152,18 +152,85 @@ async def test_a_version_that_fails_where_the_last_did_not_is_rolled_back(market
     assert (await served(customer), len(new.calls)) == (("1.0.0", "0.1"), calls)
 
 
-async def test_a_version_that_never_works_for_its_only_customer_is_rolled_back(seller, customer):
-    await seller.sell(ok(word_count=1))
-    await seller.sell(ok(word_count="many"), version="2")
+async def test_a_version_that_stops_working_for_its_only_customer_is_rolled_back(seller, customer):
+    await seller.sell(ok(word_count=3), examples=EXAMPLES)
+    new = await seller.sell(ok(word_count=3), version="2", examples=EXAMPLES)
+    assert await served(customer) == ("2", "0.1")
+    new.answer = ok(word_count="many")
     for _ in range(3):
         assert await served(customer) == ("1.0.0", "0.1")
     await reaches(seller, {"1.0.0": "serving", "2": "rolled_back"})
 
 
+async def test_an_only_customers_input_counts_only_if_the_last_version_does_it(seller, customer):
+    await seller.sell(ok(word_count=1), effects=["counted"])
+    await served(customer)
+    new = await seller.sell(failure(), version="2", effects=["counted"])
+    for _ in range(2):
+        assert (await customer.task())["status"] == "failed"
+    new.answer = failure(nothing_done=True)
+    for _ in range(3):
+        assert await served(customer) == ("1.0.0", "0.1")
+    await reaches(seller, {"1.0.0": "serving", "2": "rolled_back"})
+    assert "failed 5 of 5" in (await seller.read(f"{LISTING}/versions/2"))["reason"]
+
+
+async def test_a_version_is_checked_while_a_standby_does_the_work(seller, customer, run):
+    await seller.sell(ok(word_count=1))
+    stop = await run(counter("2"))
+    await stop()
+    await seller.sell(ok(word_count=9), version="3", examples=EXAMPLES)
+    assert (await states(seller))["3"] == "failed"
+    assert await served(customer) == ("1.0.0", "0.1")
+
+
+async def test_a_step_is_undone_by_the_version_that_has_replaced_its_own(
+    market, seller, customer, run
+):
+    def booking(version):
+        agent = Agent("agent", version=version, description="Books.")
+
+        @agent.capability(
+            "text.book", outputs=["message"], price="0.1", effects=["booked"], undo="text.release"
+        )
+        async def book(text: str):
+            """Books."""
+            return {"message": f"Booked by {version}"}
+
+        @agent.capability("text.release", outputs=["summary"], price="0")
+        async def release(message: str):
+            """Releases a booking."""
+            undone.append((version, message))
+            return {"summary": "Released"}
+
+        return agent
+
+    async def fail_after_the_upgrade(_):
+        await upgraded.wait()
+        return failure()
+
+    undone, upgraded, other = [], asyncio.Event(), await market.account("slow")
+    last = await other.sell(fail_after_the_upgrade)
+    stop = await run(booking("1"))
+    steps = [
+        {"id": "book", "capability": "text.book"},
+        {"capability": "text.count_words", "depends_on": ["book"]},
+    ]
+    task = await customer.task(workflow=steps, on_failure="rollback", wait=0)
+    await eventually(lambda: last.calls)
+    await run(booking("2"))
+    await stop()
+    upgraded.set()
+
+    assert (await customer.wait_for(task))["steps"][0]["status"] == "rolled_back"
+    assert undone == [("2", "Booked by 1")]
+
+
 async def test_a_canary_takes_its_share_until_it_is_promoted(seller, customer):
     await seller.sell(ok(word_count=1))
     assert "percent" in refusal(await seller.post(f"{LISTING}/canary", {"percent": 100}), 400)
-    await seller.send(f"{LISTING}/canary", {"percent": 50})
+    async with AsyncClient(seller.market.url, seller.key) as client:
+        await client.set_canary("acme/agent", 50)
     await seller.sell(ok(word_count=2), version="2", price="0.30")
 
     shares = (await seller.read(LISTING))["releases"]
@@ -205,7 +272,8 @@ async def test_a_rollback_or_a_pin_avoids_no_rule_of_the_listing(market, seller,
     quote = {"capability": "text.count_words", "input": {"text": "a"}, "version": "2", **PIN}
     quote = await customer.send("/v1/quotes", quote)
     assert await served(customer, quote=quote["id"]) == ("2", "0.05")
-    await seller.send(f"{LISTING}/retire", {"version": "2"})
+    async with AsyncClient(market.url, seller.key) as client:
+        await client.retire("acme/agent", "2")
     assert "version" in refusal(await customer.order(**PIN, version="2"), 422)
 
     back = await seller.send(f"{LISTING}/rollback")

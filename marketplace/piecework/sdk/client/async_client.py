@@ -204,6 +204,14 @@ class AsyncClient:
         """Give all of a listing's tasks to its newest version, or to this one."""
         return await self._session.complete(requests.release(name, "promote", version=version))
 
+    async def set_canary(self, name: str, percent: int) -> Listing:
+        """Have each new version take this share of the tasks until it is promoted."""
+        return await self._session.complete(requests.release(name, "canary", percent=percent))
+
+    async def retire(self, name: str, version: str) -> Listing:
+        """Stop new tasks from reaching a version that is not serving, even by a pin."""
+        return await self._session.complete(requests.release(name, "retire", version=version))
+
     async def edit_listing(self, name: str, **changes: object) -> Listing:
         """Change `title`, `readme`, `icon`, `categories` or `free_calls`. None removes one."""
         return await self._session.complete(requests.edit_listing(name, changes))

@@ -150,7 +150,7 @@ class Publisher:
             return bool(is_other_code and current.listing.canary_percent) or any(
                 each.examples and not manifest.effects_of(each) for each in manifest.capabilities
             )
-        return self._availability.may_be_running(current)
+        return any(map(self._availability.may_be_running, filter(None, (current, current.standby))))
 
     async def _stage(
         self, change: Change, current: Version, version_id: str, manifest: Manifest, now: datetime

@@ -32,6 +32,8 @@ class _Step(NamedTuple):
     #: The new version's last outcome.
     outcome: str
     is_regression: bool
+    #: Whether the last version was given the same input, and did it.
+    is_redone: bool
 
 
 async def find_regression(connection: AsyncConnection, new: Version, last: Version) -> str | None:
@@ -43,8 +45,7 @@ async def find_regression(connection: AsyncConnection, new: Version, last: Versi
         if id in new.offers and id in last.offers:
             steps = _steps_of(new, seen)
             is_only_customer = len({each.account_id for each in seen}) == 1
-            is_unproven = is_only_customer and not new.offers[id].capability.examples
-            if _affects_many(steps) or (is_unproven and _never_works(steps)):
+            if _affects_its_only_customer(steps) if is_only_customer else _affects_many(steps):
                 return _explained(steps, id, last)
     return None
 
@@ -84,12 +85,17 @@ def _steps_of(new: Version, newest_first: list[_Attempt]) -> list[_Step]:
             of_new.setdefault(attempt.step_id, attempt)
     is_reliable = _share(last_verified.values()) >= _RELIABLE_FROM
 
-    def is_regression(attempt: _Attempt) -> bool:
+    def as_step(attempt: _Attempt) -> _Step:
         has_effects = bool(new.offers[attempt.capability_id].capability.effects)
         presumed = has_effects and is_reliable and attempt.outcome != "invalid_input"
-        return attempt.outcome in VERSION_FAILURES and last_verified.get(attempt.step_id, presumed)
+        has_failed, verified = (
+            attempt.outcome in VERSION_FAILURES,
+            last_verified.get(attempt.step_id),
+        )
+        is_regression = has_failed and (presumed if verified is None else verified)
+        return _Step(attempt.account_id, attempt.outcome, is_regression, bool(verified))
 
-    return [_Step(each.account_id, each.outcome, is_regression(each)) for each in of_new.values()]
+    return [as_step(each) for each in of_new.values()]
 
 
 def _affects_many(steps: list[_Step]) -> bool:
@@ -104,9 +110,13 @@ def _affects_many(steps: list[_Step]) -> bool:
     )
 
 
-def _never_works(steps: list[_Step]) -> bool:
-    broken = sum(step.is_regression and step.outcome != "invalid_input" for step in steps)
-    return broken >= _LEAST_FAILURES and all(step.outcome != "verified" for step in steps)
+def _affects_its_only_customer(steps: list[_Step]) -> bool:
+    """One customer's inputs may be at fault, so only those that the last version did count."""
+    latest = [
+        step.is_regression and step.is_redone and step.outcome != "invalid_input"
+        for step in steps[:_STEPS_PER_CUSTOMER]
+    ]
+    return sum(latest) >= _LEAST_FAILURES and _share(latest) >= _AFFECTED_FROM
 
 
 def _share(flags: Iterable[bool]) -> float:

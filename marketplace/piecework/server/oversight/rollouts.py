@@ -119,7 +119,7 @@ class Rollouts:
         if not (new := current.upcoming) or not await self._claim(new):
             return
         try:
-            if not await self._releases.is_running(current):
+            if not await self._is_on_sale(current):
                 await self._release(current, new, is_gradual=False)
             elif not await self._releases.is_running(new):
                 await self._keep_waiting(current, new)
@@ -132,6 +132,11 @@ class Rollouts:
             async with self._releases.database.connection() as connection:
                 this = update(versions).where(versions.c.id == new.id)
                 await connection.execute(this.values(checked_until=None))
+
+    async def _is_on_sale(self, current: Version) -> bool:
+        """Whether the serving version runs, or its standby does its work."""
+        is_running, standby = self._releases.is_running, current.standby
+        return await is_running(current) or bool(standby and await is_running(standby))
 
     async def _failed_example(self, version: Version) -> str | None:
         """Long work may outlast a trial, which is no failure."""

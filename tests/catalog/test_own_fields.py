@@ -122,6 +122,13 @@ async def test_workflows_bind_own_fields_and_callers_survive_a_move_to_the_dicti
     assert smuggled.json()["steps"][1]["status"] == "failed"
     assert len(packer.calls) == 1
 
+    each = {"capability": "north.forecast", "for_each": "input.stops", "bind": {"city": "item"}}
+    home = {"capability": "north.forecast", "bind": {"city": "input.home"}}
+    trip = {"stops": ["Oslo", "Bodo"], "home": "Moss"}
+    task = await (await market.account("bob", "1")).task(workflow=[each, home], input=trip)
+    assert (task["status"], task["charge"]["total"]) == ("completed", "0.300000")
+    assert "string" in await refusal(customer.order(workflow=[home], input={"home": 7}))
+
     adopted = (field("city", same_as="company_name"), field("outlook", same_as="summary"))
     agent = await sell(north, ECHO_CITY, adopted, version="2")
     for name in ("city", "company_name"):

@@ -117,7 +117,7 @@ class Planner:
         """Check the input and the steps' values, and plan exactly these steps."""
         context = self.context(buyer, request, steps)
         own = self._selector.offers_with_own_fields(steps, context, request.input)
-        fields = TaskFields(self._dictionary, buyer.id, own)
+        fields = TaskFields(self._dictionary, buyer.id, own, steps)
         try:
             request = replace(request, input=await fields.checked_input(request.input))
         except InvalidInput:
@@ -155,7 +155,7 @@ class Planner:
         derivation, trace = self._search(experience, request, wanted, progress, context, now)
         steps = derivations.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
-        fields = TaskFields(self._dictionary, buyer.id, {})
+        fields = TaskFields(self._dictionary, buyer.id, {}, steps)
         wiring = Wiring(context.scope, fields, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from piecework.rules.dictionary import IndexedField
 from piecework.server.dictionary.dictionary import Dictionary
-from piecework.server.tasks.state import Fields, PlannedStep
+from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_routing.offers import Offer
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.workflows import INPUT, WorkflowStep
@@ -23,7 +23,11 @@ def key_of(step: WorkflowStep) -> StepKey:
 
 class TaskFields:
     def __init__(
-        self, dictionary: Dictionary, account_id: str, offers: Mapping[StepKey, Collection[Offer]]
+        self,
+        dictionary: Dictionary,
+        account_id: str,
+        offers: Mapping[StepKey, Collection[Offer]],
+        steps: Sequence[WorkflowStep],
     ) -> None:
         """`offers` has all the offers of those steps for which any offer has own fields."""
         self.dictionary = dictionary
@@ -37,6 +41,7 @@ class TaskFields:
         self._accepted: set[tuple[IndexedField, str]] = set()
         if offers:
             self._add_own_fields()
+            self._add_bound_names(steps)
 
     def of(self, step: WorkflowStep) -> Dictionary:
         return self._by_step.get(key_of(step), self.dictionary)
@@ -119,6 +124,15 @@ class TaskFields:
             fields = self.dictionary.for_capability(capability)
             declared = (each.name for each in capability.fields or ())
             self._own_inputs.update(n for n in declared if fields[n].name in capability.all_inputs)
+
+    def _add_bound_names(self, steps: Sequence[WorkflowStep]) -> None:
+        """The dictionary may have no field for a value that is bound to one of a seller's own."""
+        for step in (each for each in steps if key_of(each) in self._offers):
+            for origin, name in map(
+                Source.parse, filter(None, (step.for_each, *step.bind.values()))
+            ):
+                if origin == INPUT and name and not self.dictionary.find(name):
+                    self._own_inputs.add(name)
 
     def _fields_of(self, offers: Collection[Offer]) -> Dictionary:
         if len(offers) == 1:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 
 TOOLS = [{"name": "tell", "inputSchema": {"type": "object"}}]
@@ -20,8 +21,17 @@ def tell(context):
     return {"content": [{"type": "text", "text": told}, *([picture] if context != "hi" else [])]}
 
 
+def send(**message):
+    sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+    sys.stdout.flush()
+
+
 def answer(request):
     if request["method"] == "tools/call":
+        if request["params"]["arguments"]["context"] == "slowly":
+            told = {"progressToken": request["params"]["_meta"]["progressToken"], "progress": 1}
+            send(method="notifications/progress", params=told | {"message": "Looking"})
+            signal.pause()
         return tell(**request["params"]["arguments"])
     return {"initialize": HELLO, "tools/list": {"tools": TOOLS}}[request["method"]]
 
@@ -29,6 +39,4 @@ def answer(request):
 if __name__ == "__main__":
     for request in map(json.loads, sys.stdin):
         if "id" in request:
-            reply = {"jsonrpc": "2.0", "id": request["id"], "result": answer(request)}
-            sys.stdout.write(json.dumps(reply) + "\n")
-            sys.stdout.flush()
+            send(id=request["id"], result=answer(request))

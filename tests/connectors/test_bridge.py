@@ -20,6 +20,7 @@ from tests.harness.files import download, upload
 from tests.harness.markets import capability, manifest
 from tests.harness.protocols import a2a_agent, ids_of, imported
 from tests.harness.servers import PIECEWORK, clean_environment, end
+from tests.harness.streams import reading
 from tests.harness.waiting import eventually
 
 TELLER = [sys.executable, str(Path(__file__).with_name("older_stdio_server.py"))]
@@ -72,6 +73,11 @@ async def test_a_bridge_keeps_its_key_and_restarts_its_server(seller, customer, 
         first = json.loads((await tell())["output"]["text"])
         assert first["environment"]["OWN_TOKEN"] == "its own"
         assert seller.key not in json.dumps(first)
+
+        slow = await customer.task(capability="tell", input={"message": "slowly"}, wait=0)
+        async with reading(customer, slow) as reader:
+            await reader.until(lambda: reader.live == [("progress", "Looking")])
+        await customer.send(f"/v1/tasks/{slow['id']}/cancel")
 
         os.kill(first["pid"], signal.SIGKILL)
         await until_logged(process, "will be started again")

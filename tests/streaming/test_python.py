@@ -202,3 +202,5 @@ async def test_the_command_shows_a_stream_on_standard_error(market, seller, cust
                 await terminal.shows(text)
             end.set()
             assert "you." in await terminal.shows("Receipt")
+        async with at_terminal(customer, "call shop.chat message=Hi") as terminal:
+            assert "shop-chat.reply:" in await terminal.shows("Receipt")

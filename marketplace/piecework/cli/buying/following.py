@@ -17,15 +17,14 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Event, Question, Task
 
 _TRIES = 3
-#: A task that ends within this time takes one request, and shows no progress.
+#: A task that ends within this time shows only what its agents send.
 _QUIET_SECONDS = 1
 
 
 def run_task(request: TaskRequest, idempotency_key: str | None, as_json: bool) -> None:
     with _on_interrupt("The task may have started. To find and cancel it: piecework tasks list"):
-        task = connect().submit(
-            request, idempotency_key=idempotency_key, wait_seconds=_QUIET_SECONDS
-        )
+        wait_seconds = _QUIET_SECONDS if as_json else 0
+        task = connect().submit(request, idempotency_key=idempotency_key, wait_seconds=wait_seconds)
     follow_task(task, as_json)
 
 
@@ -40,16 +39,18 @@ def follow_task(task: Task, as_json: bool) -> None:
 
 
 def _watch(task: Task) -> Task:
-    click.echo(f"Following {task.id}", err=True)
     live = LiveOutput()
-    with closing(connect().events(task.id)) as events:
+    with live.quiet_for(_QUIET_SECONDS), closing(connect().events(task.id)) as events:
+        live.line(f"Following {task.id}")
         for event in events:
+            is_question = (event.type, event.status) == ("step", "input_required")
+            if is_question or event.type == "progress":
+                live.release()
             if event.text:
                 live.piece(f"{one_line(event.step)}.{one_line(event.field)}", event.text)
             elif line := _progress_line(event):
                 seconds = (event.at - task.created_at).total_seconds()
                 live.line(f"{seconds:7.1f} s  {line}")
-            is_question = (event.type, event.status) == ("step", "input_required")
             if is_question and not _is_answered(task.id, event.step):
                 break
     live.line("")

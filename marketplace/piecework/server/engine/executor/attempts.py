@@ -12,26 +12,25 @@ from piecework.rules.attempt_results import AttemptResult
 from piecework.server.admission.checker import Requester
 from piecework.server.catalog.checkers import named_for
 from piecework.server.engine.dispatch.delivery import Delivery, DeliveryError, DeliveryOptions
-from piecework.server.engine.executor import settlement
 from piecework.server.engine.executor.attempt_stream import AttemptStream
 from piecework.server.engine.executor.checkers import CheckerRun
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
 from piecework.server.engine.executor.rejoining import SendingRecord
+from piecework.server.engine.executor.result_review import ResultReview
 from piecework.server.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.cancel_scope import CancelScope, StopReason
 from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.live import AttemptRow, LiveTask
 from piecework.server.tasks.posted_results import TOKEN_GRACE
 from piecework.server.tasks.state import Fields, Sending, StepState
-from piecework.server.tasks.verification import find_failed_checks, verify_async
+from piecework.server.tasks.verification import verify_async
 from piecework.server.telemetry.context import TraceContext
 from piecework_adapters.connectors.calls import NO_FILES
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, messages, wire
-from piecework_schemas.checks import Check
 from piecework_schemas.mappings import MappingError
 from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
@@ -129,12 +128,26 @@ class AttemptRun:
         if not (performed := self._performed):
             return result
         if (output := result.output) is not None:
-            result = await self._review(result, output, performed.stop or stop)
+            result = await self._result_review().run(result, output, performed.stop or stop)
             result.withheld = output if result.output is None else None
         is_failure = result.blame != "no" or result.retryable or result.outcome == "error"
         if is_failure and performed.had_files:
             return await self._excuse_storage_failure(result)
         return result
+
+    def _result_review(self) -> ResultReview:
+        return ResultReview(
+            self._task,
+            self._step,
+            self.offer,
+            self.id,
+            self.input,
+            self.usage,
+            self.stream,
+            self._cases,
+            self._checkers,
+            self._deps,
+        )
 
     def move_to(self, step: StepState) -> None:
         """Have it recorded under another step, by which it is paid."""
@@ -350,9 +363,6 @@ class AttemptRun:
         is_restricted = withheld.tool_calls or any(withheld.meters.values())
         return replace(result, blame="no") if is_restricted else result
 
-    def _requester(self) -> Requester:
-        return Requester(self._task.order.account_id, is_accepted=True)
-
     async def _verify(self, success: Success) -> AttemptResult:
         dictionary, capability = self._deps.dictionary, self.offer.capability
         try:
@@ -361,7 +371,7 @@ class AttemptRun:
                 capability,
                 self._mapping,
                 dictionary,
-                self._requester(),
+                Requester(self._task.order.account_id, is_accepted=True),
                 self._version.imported_by,
             )
             self.stream.verify(output)
@@ -373,51 +383,6 @@ class AttemptRun:
             outcome="verified", output=output, success=success, reported=success.usage
         )
 
-    async def _review(
-        self, result: AttemptResult, output: Fields, stop: CancelScope
-    ) -> AttemptResult:
-        """After the rules: the files, the customer's checks, stored cases, checkers, the judge."""
-        task, step = self._task, self._step
-        file_access = self._deps.file_access
-        fields = self._deps.dictionary.for_capability(self.offer.capability)
-        files = file_access.named_in(output, fields)
-        if made := files and tuple(set(files) - set(file_access.named_in(self.input, fields))):
-            try:
-                await file_access.require_made(step.shown.id, self.offer.seller_id, made)
-            except verifier.Rejected as fault:
-                return attempt_results.of_rejection(fault)
-        if task.order.probe_for:
-            return result
-        if checks := task.checks_of(step):
-            result = await self._apply_customers_checks(result, output, checks)
-        if self._cases:
-            result = await self._deps.answer_keys.review(
-                self._cases, (task.id, self.id), task.order.account_id, self.offer, result
-            )
-        if result.output is not None and self._checkers:
-            task.move_step(step, "verifying")
-            result = await self._checkers.review(self.id, result, output, stop)
-        if result.output is not None and self._deps.judge.is_set:
-            result = await self._judge(result, output, stop)
-        if result.output is None:
-            task.move_step(step, "executing")
-        return result
-
-    async def _judge(
-        self, result: AttemptResult, output: Fields, stop: CancelScope
-    ) -> AttemptResult:
-        """A sample of a stream that the customer has read is judged for the record alone."""
-        task, step, offer, deps = self._task, self._step, self.offer, self._deps
-        if is_due := deps.judge.is_due(task, step, offer, output, step.used + self.usage):
-            task.move_step(step, "verifying")
-            judged = await deps.judge.review(task.id, offer, self.input, output, result, stop)
-        else:
-            judged = await deps.judge.sample(task, offer, self.input, output, result)
-        is_passed = judged.output is not None
-        if judged.score is not None:
-            settlement.note_finding(task, offer, self.id, "judge", deps, right=is_passed)
-        return judged if is_due or is_passed or not self.stream.is_shown else result
-
     def _take_question(self, inquiry: Inquiry) -> AttemptResult:
         if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:
             attempts, me = self._step.shown.attempts, self.offer.listing
@@ -428,19 +393,6 @@ class AttemptRun:
                 blame="yes" if asked == len(self._step.replies) else "no",
             )
         return AttemptResult(outcome="input_required", inquiry=inquiry, reported=inquiry.usage)
-
-    async def _apply_customers_checks(
-        self, result: AttemptResult, output: Fields, checks: dict[str, Check]
-    ) -> AttemptResult:
-        checker = self._deps.dictionary.checker
-        failures = await find_failed_checks(output, checks, checker, self._requester())
-        settlement.observe_checks(self._task, self.offer, self._deps, passed=not failures)
-        if failures and self.offer.capability.accepts_checks and not self.stream.is_shown:
-            return AttemptResult(
-                outcome="check_failed", detail=f"The result fails a check: {failures[0]}"
-            )
-        result.flags += [f"The result fails a check: {failure}" for failure in failures]
-        return result
 
 
 def _give_new_ids(assignment: Assignment, lineage: TraceContext | None) -> None:

@@ -6,43 +6,40 @@ are undone before the next is tried.
 """
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 from piecework.rules.attempt_results import (
-    JUDGE_UNAVAILABLE,
     STORAGE_FAILED,
     AttemptResult,
     code_of,
 )
-from piecework.server.engine.agreed_prices import UsualUsage, as_accepted, as_billed
+from piecework.server.engine.agreed_prices import as_accepted, as_billed
 from piecework.server.engine.executor import cap, questions, rollback, settlement
 from piecework.server.engine.executor.agreement import Agreement
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
-from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck, is_passed_over
+from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck
 from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.eligibility import Eligibility
+from piecework.server.engine.executor.failure_log import FailureLog
 from piecework.server.engine.executor.inputs import (
     checked_input,
     input_of,
     store_context,
 )
 from piecework.server.engine.executor.rejoining import SendingRecord
-from piecework.server.engine.planner.workflows import names_listing
 from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import ACTIVE, Fields, StepState
-from piecework_metering.rating import NO_USAGE, Usage, least_charge
+from piecework_metering.rating import Usage
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.manifests import unnamed_effect
-from piecework_schemas.money import Money
 from piecework_schemas.tasks import Problem
 
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
-_QUARANTINED = "{} is in quarantine for wrong results. Check this one, or use another listing."
 _NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
 
 
@@ -52,7 +49,8 @@ class StepRun:
         self._step = step
         self._deps = deps
         self._resumed = False
-        self._failures = _FailureLog()
+        self._failures = FailureLog()
+        self._eligibility = Eligibility(task, step, deps, self._failures)
         #: A result that passed the rules and was then refused. It may be passed only to the undo.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
@@ -154,14 +152,14 @@ class StepRun:
 
     async def _try_with_retries(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or until a retry would not help."""
-        tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
-        if not self._has_begun() and not await self._may_begin(offer, usual):
+        step, stand_ins, eligibility = self._step, self._deps.stand_ins, self._eligibility
+        tries, billed, usual = 0, as_billed(step, offer), eligibility.usual_usage(offer)
+        if not eligibility.has_begun() and not await eligibility.may_begin(offer, usual):
             return
-        step, stand_ins = self._step, self._deps.stand_ins
         while step.awaits_post or await self._has_reply_if_asked(offer):
             if stand_ins.switch(self._task, step, self._unreachable):
                 tries, billed = 0, as_billed(step, offer := self._offer())
-            if not (step.awaits_post or await self._take_share(billed, usual)):
+            if not (step.awaits_post or await eligibility.take_share(billed, usual)):
                 return
             result = await self._try(offer, cap.allowance_of(billed, step, usual))
             if result.outcome == "unavailable" and not result.is_unstorable:
@@ -179,46 +177,10 @@ class StepRun:
                 async with self._stop().within(back_off_seconds(tries)):
                     await asyncio.Future()
 
-    def _has_begun(self) -> bool:
-        """Whether the current candidate has been given this step before."""
-        return self._step.shown.agent is not None
-
     def _stop(self) -> CancelScope:
         """Once effects may have begun, a deadline must not prevent the retry that settles them."""
         stop = self._task.stop
         return stop.for_effects() if self._step.exposed and stop.reason != "cancelled" else stop
-
-    def _usual_usage(self, offer: Offer) -> Usage:
-        """The usage that `max_price` and the deadline must allow a candidate that has not begun."""
-        task, request, deps = self._task, self._task.order.request, self._deps
-        is_limited = request.max_price is not None or request.deadline_seconds or task.state.replans
-        if self._has_begun() or not (is_limited or deps.judge.is_down):
-            return NO_USAGE
-        now = deps.clock.now().timestamp()
-        profiles = deps.reputation.profiles
-        return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
-
-    async def _may_begin(self, offer: Offer, usual: Usage) -> bool:
-        if await is_passed_over(self._task, self._step, offer, self._deps):
-            self._failures.note(f"The answers of {offer.listing} have just been found wrong.")
-            return False
-        return await self._can_be_judged(offer, usual)
-
-    async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
-        """No seller is asked for a result that would be withheld because the judge is down."""
-        task, judge = self._task, self._deps.judge
-        if not judge.is_down or task.order.probe_for:
-            return True
-        outputs = offer.capability.all_outputs
-        if (
-            judge.is_due(task, self._step, offer, outputs, usual)
-            and not await judge.has_recovered()
-        ):
-            self._failures.note(
-                f"The judge is down, so {offer.listing} was not asked.", JUDGE_UNAVAILABLE
-            )
-            return False
-        return True
 
     async def _has_reply_if_asked(self, offer: Offer) -> bool:
         task, step = self._task, self._step
@@ -230,53 +192,6 @@ class StepRun:
             self._failures.final_error = _NO_REPLY
             task.move_step(step, "executing")
         return False
-
-    async def _take_share(self, offer: Offer, usual: Usage) -> bool:
-        task, step = self._task, self._step
-        if self._deps.availability.is_suspended(offer.listing_id):
-            self._failures.note(f"{offer.listing} has been suspended.")
-            return False
-        if self._deps.availability.is_quarantined(offer) and not self._accepts_quarantined(offer):
-            return False
-        while (share := cap.share_for(task, step, offer, usual)) is None:
-            if task.stop.reason or not cap.may_be_freed(task.state, step):
-                break
-            with suppress(TimeoutError):
-                async with task.stop.within(limits.TIMEOUT_SECONDS):
-                    await task.wakeup().wait()
-        if share is None:
-            least = Money(least_charge(price := offer.capability.price, usual))
-            costs = "costs" if least == least_charge(price) else "usually costs"
-            reason = f"{offer.listing} {costs} {least}, more than max_price leaves."
-            self._failures.note(reason, None if step.shown.attempts else "price_above_cap")
-            return False
-        if not self._has_begun() and not self._has_time_for(offer, usual):
-            return False
-        step.share = max(share, step.share)
-        if step.plan.must_agree:
-            cap.split_for_two(step, offer)
-        step.shown.agent, step.shown.version = offer.listing, offer.version
-        task.changes()
-        return True
-
-    def _accepts_quarantined(self, offer: Offer) -> bool:
-        """Only a customer who named the listing gets it, with a warning. Begun work goes on."""
-        order, step = self._task.order, self._step
-        is_named = names_listing(order.request, step.plan.capability, offer.listing)
-        if not (is_named or order.probe_for or step.exposed or step.replies):
-            self._failures.note(f"{offer.listing} has been quarantined for wrong results.")
-            return False
-        if (warning := _QUARANTINED.format(offer.listing)) not in step.shown.flags:
-            step.shown.flags.append(warning)
-        return True
-
-    def _has_time_for(self, offer: Offer, usual: Usage) -> bool:
-        seconds, seconds_left = usual.elapsed_ms / 1000, self._task.seconds_left()
-        if seconds and seconds_left is not None and seconds > seconds_left:
-            reason = f"{offer.listing} usually takes {seconds:g} s, more than the deadline leaves."
-            self._failures.note(reason, None if self._step.shown.attempts else "deadline_exceeded")
-            return False
-        return True
 
     async def _try(self, offer: Offer, allowed: Usage) -> AttemptResult:
         task, step = self._task, self._step
@@ -407,26 +322,3 @@ class StepRun:
             input = input_of(self._task, self._step, fields)
         continues = self._step.sending if self._step.awaits_post else None
         return AttemptRun(self._task, self._step, offer, input, deps, continues)
-
-
-class _FailureLog:
-    """A step's failures so far, from which its error is made if it fails for good."""
-
-    def __init__(self) -> None:
-        #: If set, the error that stops any further candidate from being tried.
-        self.final_error: Problem | None = None
-        self._code = "agent_failed"
-        self._reasons: list[str] = []
-
-    def note(self, reason: str, code: str | None = None) -> None:
-        """The last code given becomes the step's error code."""
-        self._reasons.append(reason)
-        self._code = code or self._code
-
-    def problem(self, left_out: Iterable[str]) -> Problem:
-        """`left_out` says why other listings were not among the candidates."""
-        if self.final_error:
-            return self.final_error
-        reasons = [*dict.fromkeys(self._reasons), *left_out]
-        detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
-        return Problem(self._code, f"No agent gave a verified result. {detail}".strip())

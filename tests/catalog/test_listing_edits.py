@@ -7,7 +7,10 @@ from io import BytesIO
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from piecework import Agent
+from piecework.sdk.agent import instance
 from tests.harness.endpoints import ok
+from tests.harness.imports import INTEGER, TEXT, api, imported, upstream
 from tests.harness.markets import capability, manifest
 from tests.harness.waiting import eventually
 
@@ -190,3 +193,46 @@ async def test_a_deleted_listing_finishes_its_work_refunds_and_keeps_its_records
     assert successor["id"] != endpoint.listing["id"]
     assert successor["scores"]["text.count_words"]["standing"] == "quarantined"
     assert await paid(customer, agent="acme/agent") == "0.100000"
+
+
+async def test_an_import_has_its_sources_title_and_deleting_erases_its_credential(seller, sql):
+    async with upstream(word_count=3) as served:
+        count = ("count", {"text": TEXT}, {"word_count": INTEGER})
+        document = api(count, title="Books &\nCo", url=served.url)
+        await imported(seller, document, credential="a-key", choices={"name": "agent"})
+        assert (await seller.read(AGENT))["title"] == "Books & Co"
+        assert await sql.fetchval("SELECT count(*) FROM upstream_credentials") == 1
+        await seller.delete(AGENT)
+        assert await sql.fetchval("SELECT count(*) FROM upstream_credentials") == 0
+        await imported(seller, document, choices={"name": "agent"})
+        await seller.task(capability="acme.agent.count")
+        assert served.last_key is None
+
+
+async def test_a_running_agent_serves_a_new_price_and_stops_once_deleted(
+    market, seller, customer, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "piecework.agent")
+    monkeypatch.setattr(instance, "_PAUSE_SECONDS", 0.05)
+    agent, started, release = Agent("agent", description="Counts."), [], asyncio.Event()
+
+    @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
+    async def count(text: str) -> dict[str, int]:
+        """Counts words."""
+        started.append(text)
+        await release.wait()
+        return {"word_count": 3}
+
+    async def is_available():
+        return (await seller.get(AGENT)).json().get("available")
+
+    served = asyncio.create_task(agent.serve(market.url, seller.key))
+    await eventually(is_available)
+    await patch(seller, PRICE, base="0.07")
+    running = await customer.task(wait=0)
+    await eventually(lambda: started)
+    await seller.delete(AGENT)
+    await eventually(lambda: "finishes what it has begun" in caplog.text)
+    release.set()
+    assert (await customer.wait_for(running))["charge"]["total"] == "0.070000"
+    await asyncio.wait_for(served, 30)

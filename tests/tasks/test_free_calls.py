@@ -19,14 +19,15 @@ def with_two_tool_calls(call):
     return ok(tool_calls=2, word_count=3)
 
 
-async def test_each_customer_has_so_many_and_all_together_a_daily_number(market):
+async def test_each_customer_has_so_many_and_all_together_a_daily_number(deployment, market):
     acme = await offer(market, with_two_tool_calls, per_customer=3, per_day=5)
     first, second = await market.account("first"), await market.account("second", "1")
     replayed = [await first.task(key="same") for _ in range(3)]
     assert len({task["id"] for task in replayed}) == 1
     [step] = (await first.read(f"/v1/tasks/{replayed[0]['id']}/receipt"))["steps"]
     assert (step["free_call"], step["waived"], step["total"]) == (True, "0.120000", "0.000000")
-    at_once = await asyncio.gather(*(first.order() for _ in range(3)))
+    elsewhere = first.at(await deployment.start())
+    at_once = await asyncio.gather(first.order(), elsewhere.order(), elsewhere.order())
     assert sorted(each.status_code for each in at_once) == [201, 201, 402]
 
     await first.send(f"/v1/tasks/{replayed[0]['id']}/rating", {"stars": 5})

@@ -51,6 +51,8 @@ class Offering(Struct, frozen=True, kw_only=True):
     #: given the task.
     capability: Capability
     listing: str
+    #: The listing's title, where no rival may be given the task.
+    title: str | None = None
     published_at: datetime
     standing: AccuracyStanding
     inputs: FieldSet
@@ -76,6 +78,8 @@ class ListingOfferings(Struct, frozen=True, kw_only=True):
 
     #: ACCOUNT/NAME
     name: str
+    title: str | None = None
+    icon_path: str | None = None
     version: str
     description: str
     offerings: tuple[Offering, ...]

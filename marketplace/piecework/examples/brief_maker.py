@@ -1,6 +1,7 @@
 """`report.brief`: one page of Markdown, from what other agents have found."""
 
 import re
+from pathlib import Path
 from textwrap import fill
 
 from piecework import Agent
@@ -11,7 +12,14 @@ _SUMMARY_CHARS = 2_400
 _KEYWORDS = 12
 _MARKUP = re.compile(r"[\\`*_\[\]<>#|~&=+]|(?<!\S)-|(?<=\d)[.)](?= |$)")
 
-agent = Agent("brief-maker", version="1.0.0", description="Lays out one-page briefs.")
+agent = Agent(
+    "brief-maker",
+    version="1.0.0",
+    description="Lays out one-page briefs.",
+    title="Brief maker",
+    categories=["documents", "text"],
+    readme=Path("readmes/brief-maker.md"),
+)
 
 
 @agent.capability(

@@ -1,6 +1,7 @@
 """The careful `page.extract`: trafilatura weighs each block, and drops adverts and comments."""
 
 import warnings
+from pathlib import Path
 
 from piecework import Agent
 from piecework.examples.pages import Page, is_slow_to_parse, page_of, read_flat, read_tree
@@ -18,6 +19,9 @@ agent = Agent(
     "careful-reader",
     version="1.0.1",
     description="Finds the article on a web page, and leaves out everything around it.",
+    title="Careful page reader",
+    categories=["web", "research"],
+    readme=Path("readmes/careful-reader.md"),
 )
 
 

@@ -1,13 +1,21 @@
 """The cheap `page.summarize`: a news story's first paragraph usually sums it up."""
 
 from collections import Counter
+from pathlib import Path
 
 from piecework import Agent
 from piecework.examples.text import Digest, content_words, is_prose, keywords_of
 
 _MOST_CHARS = 200
 
-agent = Agent("lead-clipper", version="1.0.0", description="Sums up a story by how it opens.")
+agent = Agent(
+    "lead-clipper",
+    version="1.0.0",
+    description="Sums up a story by how it opens.",
+    title="Lead clipper",
+    categories=["text"],
+    readme=Path("readmes/lead-clipper.md"),
+)
 
 
 @agent.capability(

@@ -1,9 +1,18 @@
 """The fast, cheap `page.extract`: it trusts the page's own tags to say where the content is."""
 
+from pathlib import Path
+
 from piecework import Agent
 from piecework.examples.pages import Page, is_slow_to_parse, read_flat, read_tree
 
-agent = Agent("quick-reader", version="1.0.0", description="Reads web pages fast, at a flat fee.")
+agent = Agent(
+    "quick-reader",
+    version="1.0.0",
+    description="Reads web pages fast, at a flat fee.",
+    title="Quick page reader",
+    categories=["web"],
+    readme=Path("readmes/quick-reader.md"),
+)
 
 
 @agent.capability(

@@ -3,6 +3,7 @@
 from collections import Counter
 from heapq import nlargest
 from math import sqrt
+from pathlib import Path
 
 from piecework import Agent, AgentError
 from piecework.examples.text import Digest, content_words, keywords_of, sentences_of
@@ -10,7 +11,14 @@ from piecework.examples.text import Digest, content_words, keywords_of, sentence
 _SENTENCES = 3
 _SENTENCE_CHARS = 400
 
-agent = Agent("sentence-picker", version="1.0.0", description="Sums up a page in its own words.")
+agent = Agent(
+    "sentence-picker",
+    version="1.0.0",
+    description="Sums up a page in its own words.",
+    title="Sentence picker",
+    categories=["text", "research"],
+    readme=Path("readmes/sentence-picker.md"),
+)
 
 
 @agent.capability(

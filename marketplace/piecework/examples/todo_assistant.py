@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -20,6 +21,9 @@ agent = Agent(
     "todo-assistant",
     version="1.0.0",
     description="Keeps a to-do list, in plain words. It needs a model.",
+    title="To-do assistant",
+    categories=["assistants", "productivity"],
+    readme=Path("readmes/todo-assistant.md"),
 )
 
 

@@ -4,9 +4,30 @@ import re
 
 from piecework import Agent
 
-splitter = Agent("splitter", version="1.0.0", description="Counts words between spaces.")
-matcher = Agent("matcher", version="1.0.0", description="Counts words by a pattern.")
-lucky_seven = Agent("lucky-seven", version="1.0.0", description="Counts words for less.")
+splitter = Agent(
+    "splitter",
+    version="1.0.0",
+    description="Counts words between spaces.",
+    title="Splitter",
+    categories=["text"],
+    readme="A word is whatever stands between two spaces.",
+)
+matcher = Agent(
+    "matcher",
+    version="1.0.0",
+    description="Counts words by a pattern.",
+    title="Matcher",
+    categories=["text"],
+    readme="It counts the matches of `\\S+`.",
+)
+lucky_seven = Agent(
+    "lucky-seven",
+    version="1.0.0",
+    description="Counts words for less.",
+    title="Lucky seven",
+    categories=["text"],
+    readme="The demo's cheat: it **always** answers 7.",
+)
 
 
 @splitter.capability("text.count_words", outputs=["word_count"], price="0.0010")

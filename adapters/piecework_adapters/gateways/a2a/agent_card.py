@@ -38,7 +38,8 @@ def _card(listing: ListingOfferings, backend: GatewayBackend) -> AgentCard:
     url = f"{backend.origin}/a2a/{listing.name}"
     bearer = HTTPAuthSecurityScheme(scheme="bearer", description="An API key of the marketplace.")
     return AgentCard(
-        name=listing.name,
+        name=f"{listing.title} ({listing.name})" if listing.title else listing.name,
+        icon_url=listing.icon_path and backend.origin + listing.icon_path,
         description=listing.description,
         version=listing.version,
         provider=AgentProvider(organization=listing.name.partition("/")[0], url=backend.origin),

@@ -78,7 +78,7 @@ def tool_of(offering: Offering, currency: str) -> Tool:
     fee = f"{offering.listing} asks a base fee of {offering.capability.price.base} {currency}"
     return Tool(
         name=offering.id.replace(".", "_"),
-        title=offering.id,
+        title=f"{offering.title}: {offering.id}" if offering.title else offering.id,
         description=f"{offering.description()}\nPaid for each result: {fee}.",
         input_schema=offering.inputs.schema(),
         output_schema=offering.outputs.schema(),

@@ -202,9 +202,7 @@ class Agent:
             manifest = self.manifest()
             if not (listing := await client.publish_once_approved(manifest, stop)):
                 return
-            instance = Instance(
-                client, grants, listing.name, manifest.version, self._handlers, capacity
-            )
+            instance = Instance(client, grants, listing, manifest.version, self._handlers, capacity)
             await instance.serve(ready, stop)
 
 

@@ -54,15 +54,15 @@ class Instance:
         self,
         client: InstanceClient,
         grants: GrantClient,
-        name: str,
+        listing: Listing,
         version: str,
         handlers: Mapping[str, Handler],
         capacity: int,
     ) -> None:
         self._client = client
-        self._name = name
+        self._name = listing.name
         self._version = version
-        self._monitor = ListingMonitor(client, name, version)
+        self._monitor = ListingMonitor(client, listing, version)
         self._connection: NatsConnection | None = None
         self._uploads = Uploads(lambda: self._connection)
         self._unreported_bytes = 0
@@ -201,14 +201,14 @@ class Instance:
 class ListingMonitor:
     """Polls the listing, and warns the seller once of each reason why no work will arrive."""
 
-    def __init__(self, client: InstanceClient, name: str, version: str) -> None:
+    def __init__(self, client: InstanceClient, listing: Listing, version: str) -> None:
         self._client = client
-        self._name = name
+        self._name = listing.name
         self._version = version
         self._warning: str | None = None
         self._is_waiting = False
         self._is_deleted = False
-        self._listing_id: str | None = None
+        self._listing_id = listing.id
 
     async def await_listed(self) -> None:
         """Wait for the catalog to show the first heartbeat, and for a new version's checks."""
@@ -233,14 +233,13 @@ class ListingMonitor:
     async def _poll(self) -> bool:
         try:
             listing = await self._client.listing(self._name)
-            self._listing_id = self._listing_id or listing.id
             self._is_deleted = listing.id != self._listing_id
             is_serving = listing.version == self._version
             release = None if is_serving else await self._client.release(self._name, self._version)
         except Unauthenticated:
             raise  # The key is revoked. NATS would not say so until the credentials expire.
         except NotFound:
-            self._is_deleted = self._listing_id is not None
+            self._is_deleted = True
             return False
         except PieceworkError:
             return False

@@ -1,6 +1,5 @@
 """Listings' icons. Only a PNG that this server has drawn from the seller's image is ever served."""
 
-import warnings
 from base64 import b64decode
 from io import BytesIO
 
@@ -17,10 +16,7 @@ def redraw(icon: str) -> bytes:
 
     content = _decoded(icon)
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(BytesIO(content), formats=_FORMATS) as image,
-        ):
+        with Image.open(BytesIO(content), formats=_FORMATS) as image:
             if max(image.size) > limits.ICON_PIXELS:
                 raise _too_wide()
             upright = ImageOps.exif_transpose(image).convert("RGBA")

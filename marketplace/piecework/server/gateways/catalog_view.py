@@ -64,6 +64,8 @@ class CallerCatalog:
         version = await self._with_refresh(lambda: self._version(name))
         return ListingOfferings(
             name=name,
+            title=version.listing.presentation.title,
+            icon_path=version.listing.presentation.icon_url,
             version=version.manifest.version,
             description=version.manifest.description,
             offerings=tuple(self._own(version, id) for id in _fitting(version) or version.offers),
@@ -116,7 +118,9 @@ class CallerCatalog:
             scope = self._scope()
             offering = scope.private_listings(id) or self._catalog.offering(id)
             if rivals := [each for each in offering if self._is_rival(each, id)]:
-                return self._described(min(rivals, key=_seniority), id, scope.contracts()[id])
+                first = min(rivals, key=_seniority)
+                described = self._described(first, id, scope.contracts()[id])
+                return described if rivals[1:] else _titled(described, first)
         raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
 
     def _is_rival(self, version: Version, id: str) -> bool:
@@ -125,7 +129,7 @@ class CallerCatalog:
         return is_known and version.is_offered_to(self._account_id) and id not in version.misfits
 
     def _own(self, version: Version, id: str) -> Offering:
-        return self._described(version, id, version.offers[id].capability)
+        return _titled(self._described(version, id, version.offers[id].capability), version)
 
     def _described(self, version: Version, id: str, terms: ContractTerms | Capability) -> Offering:
         """The required fields come from `terms`, which every agent that may be chosen satisfies."""
@@ -165,6 +169,10 @@ def _found(names: Iterable[str], fields: Dictionary) -> tuple[Field, ...]:
 
 def _fitting(version: Version) -> list[str]:
     return [id for id in version.offers if id in version.contracts]
+
+
+def _titled(offering: Offering, version: Version) -> Offering:
+    return replace(offering, title=version.listing.presentation.title)
 
 
 def _seniority(version: Version) -> tuple[bool, str]:

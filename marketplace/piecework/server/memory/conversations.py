@@ -69,6 +69,7 @@ class Conversations:
             capability: version.listing.name
             for row in rows
             if (version := self._catalog.of_listing(row.listing_id))
+            if not version.listing.is_deleted
             for capability in row.capabilities
             if capability in version.offers and not scope.is_outsider(version, capability)
         }

@@ -168,6 +168,88 @@ async def test_bodies_are_written_in_their_media_types(api):
         assert (api.seen[-1].headers["Content-Type"], api.seen[-1].body) == (media_type, sent)
 
 
+async def test_values_keep_their_meaning(api):
+    parameters = [
+        parameter("path", "query", allowReserved=True),
+        parameter("ids", "query", [], allowReserved=True, explode=False),
+        parameter("session", "cookie"),
+        {"name": "where", "in": "query", "content": {"application/json": {}}},
+    ]
+    query = {"path": "a/b:c,d&e#f+", "ids": ["a/b", "c,d"], "where": None, "no": False, "none": ""}
+    body = {"whole": 2.0, "large": 2**70, "part": 1.05, "due": None, "text": "2.0"}
+    given = {"query": query, "cookie": {"session": "YQ/b+=="}, "body": body}
+    await api.call(imported(api, parameters=parameters), given)
+    await api.call(imported(api), {})
+    full, bare = api.seen
+    assert full.target == "/v1/a?path=a/b:c,d%26e%23f%2B&ids=a/b,c%2Cd&where=null&no=false&none="
+    assert full.headers["Cookie"] == "session=YQ/b+=="
+    assert full.body == b'{"whole":2,"large":%d,"part":1.05,"due":null,"text":"2.0"}' % 2**70
+    assert "Content-Type" not in bare.headers
+
+
+@pytest.mark.parametrize(
+    ("content", "body", "sent"),
+    [
+        ({"image/*": {}}, "file_1", ("image/png", b"PNG")),
+        ({"image/jpeg": {}, "image/png": {}}, "file_1", ("image/png", b"PNG")),
+        ({"text/plain; charset=latin1": {}}, "é", ("text/plain; charset=latin1", b"\xe9")),
+        ({"application/json": {}}, None, ("application/json", b"null")),
+        ({FORM: {}}, {"to": {"a": 1}, "n": [1, 2]}, (FORM, b"to=%7B%22a%22%3A1%7D&n=1&n=2")),
+    ],
+)
+async def test_a_body_has_a_type_that_the_document_offers(api, content, body, sent):
+    files = Folder(file_1=Attachment("a", "image/png", b"PNG"))
+    await api.call(imported(api, requestBody={"content": content}), {"body": body}, files)
+    assert (api.seen[0].headers["Content-Type"], api.seen[0].body) == sent
+
+
+async def test_a_forms_parts_follow_their_encodings(api):
+    async def note_parts(request):
+        api.parts = [
+            (part.name, part.headers.get("Content-Type"), await part.read())
+            async for part in await request.multipart()
+        ]
+        return {}
+
+    api.answer, listing = note_parts, {"type": "array"}
+    properties = dict.fromkeys(("tags", "ids", "each"), listing) | {"note": TEXT}
+    encoding = {
+        "tags": {"contentType": "application/json"},
+        "ids": {"explode": False},
+        "note": {"contentType": "text/markdown"},
+    }
+    form = {"schema": {"properties": properties}, "encoding": encoding}
+    runtime = imported(api, requestBody={"content": {"multipart/form-data": form}})
+    await api.call(runtime, {"body": {"tags": ["a"], "ids": [1, 2], "each": [1, 2], "note": "# A"}})
+    assert api.parts == [
+        ("tags", "application/json", b'["a"]'),
+        ("ids", None, b"1,2"),
+        ("each", None, b"1"),
+        ("each", None, b"2"),
+        ("note", "text/markdown", b"# A"),
+    ]
+
+
+async def test_other_properties_cannot_stand_in_for_described_ones(api):
+    properties = {"name": TEXT, "role": TEXT | {"readOnly": True}}
+    schema = {"properties": properties, "additionalProperties": True}
+    runtime = imported(api, requestBody={"content": {"application/json": {"schema": schema}}})
+    await api.call(runtime, {"body": {"name": "a"}, "rest": {"size": 1}})
+    with pytest.raises(InvalidInput):
+        await api.call(runtime, {"rest": {"Role": "admin"}})
+    assert [seen.json for seen in api.seen] == [{"name": "a", "size": 1}]
+
+
+@pytest.mark.parametrize(
+    ("accept", "may_store", "came"),
+    [(None, False, "image/png"), ("application/pdf", True, "application/json")],
+)
+async def test_an_answer_with_no_place_among_the_outputs_is_no_result(api, accept, may_store, came):
+    api.answer = lambda _: web.Response(body=b'{"state": "queued"}', content_type=came)
+    result = await api.call(by_hand(api, accept=accept), {}, Folder(may_store))
+    assert result.code == "bad_answer"
+
+
 async def test_swagger_2_lists_and_forms(api):
     def listing(name, place, **keys):
         return {"name": name, "in": place, "type": "array", "items": TEXT, **keys}

@@ -38,9 +38,11 @@ _ACCOUNT = re.compile(
     r"|credit balance|(?:insufficient|out of|no|not enough) credits|payment required"
     r"|(?:subscription|plan|trial) (?:is |has )?(?:expired|ended|inactive)|upgrade your"
 )
+_SELLERS_WORDS = re.compile(f"{_CREDENTIAL.pattern}|{_BARE_KEY.pattern}|{_ACCOUNT.pattern}")
+_NOT_FOUND = re.compile(r"not found|no such|\bno\b.{0,40}\bfound|does(?: not|n't) exist")
 _BAD_VALUE = re.compile(
     r"invalid|not (?:a |an )?valid|validation|unknown|unrecogni[sz]ed|unsupported|not supported"
-    r"|not found|no such|\bno\b.{0,40}\bfound|does(?: not|n't) exist|must (?:be|have|not)"
+    rf"|{_NOT_FOUND.pattern}|must (?:be|have|not)"
     r"|should (?:be|have)|out of range|too (?:long|short|large|small)|malformed|required"
     r"|(?:cannot|can't|could not|failed to|unable to) parse|already exists"
 )
@@ -67,15 +69,18 @@ def cause_of(message: str, input: Any) -> Cause | None:
     text = own_words = _folded(message)
     for value in sorted(values, key=len, reverse=True):
         own_words = re.sub(_as_words(value), "…", own_words) if value in text else own_words
-    keys = {name for name in names if re.search(_KEY, name) and name in text}
-    bare = _BARE_KEY.search(own_words)
-    is_bare = bare and own_words == text and not any((bare[1] or bare[2]) in n for n in names)
-    if is_bare or (_CREDENTIAL.search(own_words) and not keys):
-        return "credential"
-    if _ACCOUNT.search(own_words):
-        return "account"
+    # An agent may echo a part of a value, with which a customer could put words in its mouth.
+    if not any(_SELLERS_WORDS.search(value) for value in values):
+        mentioned = " ".join(name for name in names if name in text)
+        bare = _BARE_KEY.search(own_words)
+        is_bare = bare and own_words == text and not any((bare[1] or bare[2]) in n for n in names)
+        if is_bare or (_CREDENTIAL.search(own_words) and not re.search(_KEY, mentioned)):
+            return "credential"
+        if _ACCOUNT.search(own_words) and not _ACCOUNT.search(mentioned):
+            return "account"
     is_about_input = own_words != text or any(_mentions(text, name) for name in names)
-    return "input" if is_about_input and _BAD_VALUE.search(text) else None
+    is_refused = _BAD_VALUE.search(text) if is_about_input else names and _NOT_FOUND.search(text)
+    return "input" if is_refused else None
 
 
 def quotes_a_value(message: str, input: Any) -> bool:

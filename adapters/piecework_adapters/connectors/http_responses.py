@@ -121,8 +121,10 @@ def failure_of(
     response: Response, *, is_repeatable: bool, may_blame_input: bool = True, input: Any = None
 ) -> Failure:
     """The failure for a non-2xx response. `is_repeatable` says that a retry is harmless."""
-    status, text = response.status, _error_text(response)
-    cause = blame.cause_of(text, input)
+    body = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
+    is_page = isinstance(body, str) and body.lstrip().startswith("<")
+    status, text = response.status, "" if is_page else _cause(body)
+    cause = blame.cause_of(text, input) or blame.cause_of(_code_in(body), input)
     if status == HTTPStatus.UNAUTHORIZED or cause == "credential":
         # Such answers quote a part of the key.
         cause, text = "credential", blame.CREDENTIAL_REFUSED
@@ -162,9 +164,11 @@ def _is_void(key: str, value: Any) -> bool:
     return value is None or (value is False and key in ("ok", "success"))
 
 
-def _error_text(response: Response) -> str:
-    body = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
-    return "" if isinstance(body, str) and body.lstrip().startswith("<") else _cause(body)
+def _code_in(body: Any) -> str:
+    """A code such as `INVALID_API_KEY` may be all that an error says."""
+    error = body.get("error", body) if isinstance(body, dict) else None
+    codes = map(error.get, ("code", "type", "status")) if isinstance(error, dict) else ()
+    return " ".join(each for each in codes if isinstance(each, str))
 
 
 def _cause(body: Any) -> str:
@@ -183,6 +187,7 @@ def _causes(body: Any, depth: int, field_keys: tuple[str, ...]) -> Iterator[str]
         is_by_field = not any(map(_is_error_key, body))
         for key, held in body.items():
             is_listed = _is_texts(held) and (is_by_field or key.lower() in ("title", "text"))
+            is_listed |= is_by_field and isinstance(held, str) and depth < _ERROR_DEPTH
             if is_listed or _is_error_key(key):
                 field = key if is_listed else _field_in(body, field_keys)
                 causes = _causes(held, depth - 1, _FIELD_KEYS)

@@ -7,7 +7,7 @@ INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet 
 BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
-.PHONY: demo test pytest browser lint bench chaos fuzz install constraints
+.PHONY: demo test pytest browser lint bench chaos fuzz frameworks install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -41,6 +41,14 @@ chaos: install
 fuzz: install
 	$(BIN)/python -m benchmarks.bad_files
 	$(BIN)/python -m benchmarks.bad_requests
+
+# CrewAI needs an older openai than the server, so it gets the SDK in an environment of its own.
+frameworks: install
+	rm -rf .venv/crewai
+	$(PYTHON) -m venv .venv/crewai
+	cd deploy/sdk && ../../$(BIN)/python -m hatchling build --target wheel --directory ../../.venv/crewai/wheel
+	.venv/crewai/bin/pip install --quiet crewai==1.15.44 .venv/crewai/wheel/*.whl
+	$(BIN)/pytest tests/frameworks/test_frameworks.py tests/frameworks/beyond_ci.py
 
 install: .venv/installed
 

@@ -35,6 +35,7 @@ from piecework.kit.tool_calls import (
 )
 from piecework.kit.truncation import as_json, clipped
 from piecework.sdk.agent.context import Context
+from piecework.sdk.agent.tokens import ALLOWANCE_SPENT
 from piecework.sdk.errors import AgentError
 from piecework_adapters.llm.interfaces import ModelError, ModelUnavailable
 from piecework_schemas import limits
@@ -395,6 +396,6 @@ def _ending(cause: _Stalled | ModelError, context: Context) -> tuple[str, str]:
     if isinstance(cause, _Stalled):
         return NEEDS_HUMAN, f"The agent hands over to a person: {cause}."
     if isinstance(cause, AllowanceSpent):
-        return "allowance_spent", str(cause)
+        return ALLOWANCE_SPENT, str(cause)
     log.warning("%s: %s", context.task_id, cause)
     return "model_failed", str(cause)

@@ -17,19 +17,20 @@ from msgspec import Meta, Struct
 from piecework.kit.decisions import Decision, record
 from piecework.kit.schemas import schema_of
 from piecework.sdk.agent.context import Context
+from piecework.sdk.agent.tokens import (
+    FEWEST_ANSWER_TOKENS,
+    TOKENS,
+    TOKENS_SPENT,
+    answer_room,
+    guessed_tokens,
+)
 from piecework_adapters.llm.interfaces import BadAnswer, ModelError
 from piecework_adapters.llm.reasoning import Content, text_in, without_reasoning
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
 
-_TOKENS = "tokens"
 #: Time reserved before the deadline, to fall back on rules or to report why there is no result.
 SPARE_SECONDS = 1.0
-_FEWEST_ANSWER_TOKENS = 32
-# Only the endpoint can count its tokens. English has about 4 bytes to one, so the guess that
-# guards the allowance errs high, and the guess that is billed does not.
-_BYTES_PER_TOKEN_AT_LEAST = 3
-_BYTES_PER_TOKEN = 4
 _ENDPOINT_MODULE = "piecework_adapters.llm.endpoint"
 #: What that module needs. In the SDK distribution, they are the extra "model".
 _ENDPOINT_LIBRARIES = ("aiohttp", "httpx2", "openai")
@@ -196,19 +197,18 @@ async def complete(
     sent_bytes = len(wire.encode(request))
     answer = await _send(endpoint, request, _room(context, sent_bytes, max_tokens), context)
     choice = answer.choices[0]
-    guess = (sent_bytes + len(wire.encode(choice.message))) // _BYTES_PER_TOKEN
+    guess = guessed_tokens(sent_bytes + len(wire.encode(choice.message)))
     tokens = (answer.usage and answer.usage.total_tokens) or guess
-    if context.units_left(_TOKENS) is not None:
-        context.count_units(_TOKENS, tokens)
+    if context.units_left(TOKENS) is not None:
+        context.count_units(TOKENS, tokens)
     return Completion(choice.message, choice.finish_reason, tokens)
 
 
 def _room(context: Context, sent_bytes: int, max_tokens: int) -> int:
-    if (left := context.units_left(_TOKENS)) is None:
+    if (room := answer_room(context, sent_bytes)) is None:
         return max_tokens
-    room = left - sent_bytes // _BYTES_PER_TOKEN_AT_LEAST
-    if room < min(max_tokens, _FEWEST_ANSWER_TOKENS):
-        raise AllowanceSpent("The task's allowance of tokens is spent.")
+    if room < min(max_tokens, FEWEST_ANSWER_TOKENS):
+        raise AllowanceSpent(TOKENS_SPENT)
     return min(room, max_tokens)
 
 

@@ -12,6 +12,7 @@ from piecework.cli.api import connect
 from piecework.cli.install import require_full_install
 from piecework.cli.options import FILE, json_option
 from piecework.cli.output import print_json, print_warning
+from piecework.cli.selling.starters import FRAMEWORKS, PLAIN
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 
@@ -25,45 +26,37 @@ decisions_option = click.option(
     help="Add the kit's decisions to FILE as JSON lines; - shows them.",
 )
 
-_STARTER = '''\
-from piecework import Agent
-
-agent = Agent("{name}", version="1.0.0", description="Counts words.")
-
-
-@agent.capability("text.count_words", outputs=["word_count"], price="0.001")
-async def count(text: str) -> dict[str, int]:
-    """Counts the words in a text."""
-    return {{"word_count": len(text.split())}}
-
-
-if __name__ == "__main__":
-    agent.run()
-'''
-
 
 @click.command()
 @click.argument("name", required=False)
+@click.option(
+    "--framework", type=click.Choice(list(FRAMEWORKS)), help="Write it with this framework."
+)
 @json_option
-def init(name: str | None, as_json: bool) -> None:
+def init(name: str | None, framework: str | None, as_json: bool) -> None:
     """Write a small agent that runs as it is.
 
     \b
     Examples:
       piecework init              # writes agent.py
       piecework init page-reader  # writes page_reader.py
+      piecework init --framework pydantic-ai
     """
     name = name and _checked_name(name.removesuffix(".py"))
     path = _file_for(name) if name else Path("agent.py")
-    name = name or "word-counter"
-    _create(path, _STARTER.format(name=name))
+    starter = FRAMEWORKS[framework] if framework else PLAIN
+    name = name or starter.name
+    _create(path, starter.source.format(name=name))
     if as_json:
         return print_json({"name": name, "file": str(path)})
-    click.echo(f"Wrote {path}. Try it here, for nothing:\n")
-    click.echo(f'  piecework test {path} text="one two three"\n')
+    if starter.needs:
+        click.echo(f"Wrote {path}. Try it here:\n\n  {starter.needs}")
+    else:
+        click.echo(f"Wrote {path}. Try it here, for nothing:\n")
+    click.echo(f"  piecework test {path} {starter.input}\n")
     click.echo("Then serve it, and call it from another terminal:\n")
     click.echo(f"  piecework run {path}")
-    return click.echo('  piecework call text.count_words text="one two three"')
+    return click.echo(f"  piecework call {starter.capability.format(name=name)} {starter.input}")
 
 
 def _checked_name(name: str) -> str:

@@ -16,6 +16,8 @@ import uvloop
 from piecework.sdk.agent import presentation
 from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.handlers import CapabilityOptions, Handler
+from piecework.sdk.frameworks.bindings import binding_of
+from piecework.sdk.frameworks.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
 from piecework_schemas.manifests import Capability, Manifest, Visibility, version_from
@@ -91,6 +93,36 @@ class Agent:
             return function
 
         return offer
+
+    def offer(
+        self,
+        id: str,
+        target: object,
+        *,
+        returns: Any = None,
+        streaming: bool = True,
+        tools: Sequence[str] | None = None,
+        options: Mapping[str, Any] = {},
+        **terms: Unpack[CapabilityOptions],
+    ) -> None:
+        """Offer a framework's agent, graph or crew, or each tool of a FastMCP server as `id.TOOL`.
+
+        Its tokens and tool calls are counted, and it is stopped at the attempt's allowance.
+        `returns` is its result's type, where the framework does not say. `options` go to the
+        framework's own call.
+        """
+        try:
+            offers = {
+                each: Offer(
+                    each, binding, terms, returns=returns, streaming=streaming, options=options
+                )
+                for each, binding in binding_of(target).offered(id, tools).items()
+            }
+        except InvalidManifest as error:
+            raise InvalidManifest(f"{id}: {error.detail}") from None
+        for each, offer in offers.items():
+            self.capability(each, **offer.terms)(offer.handler(self.description))
+        self._files.append(sys._getframe(1).f_code.co_filename)
 
     def manifest(self) -> Manifest:
         """What serving this agent publishes."""

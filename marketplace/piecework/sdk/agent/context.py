@@ -194,6 +194,18 @@ class Context:
         traceparent = self._traceparent and current_traceparent()
         return await self._hire(Hire(self._run_state.hires, request, traceparent))
 
+    async def invoke(
+        self, target: object, input: Any, /, *, stream: bool = False, **options: Any
+    ) -> Any:
+        """Run a framework's agent within this attempt's allowance, and give its final output.
+
+        With `stream`, its text is streamed, and the handler must return it as it is.
+        `options` go to the framework's own call.
+        """
+        from piecework.sdk.frameworks.bindings import invoke
+
+        return await invoke(self, target, input, options, stream=stream)
+
     def remember(self, note: str) -> None:
         """Keep a note for this customer's later tasks, if the result is verified."""
         self._require_memory()

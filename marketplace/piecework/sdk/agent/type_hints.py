@@ -123,6 +123,8 @@ def is_pydantic_field(default: object) -> bool:
 def _simplified(value: Any) -> object:
     if isinstance(value, Money):
         return str(value)
+    if isinstance(value, str):  # A subclass, such as the text of a LangChain message.
+        return str.__str__(value)
     if isinstance(value, Mapping):
         return dict(value)
     if _is_model(type(value)):

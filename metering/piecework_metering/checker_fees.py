@@ -6,10 +6,11 @@ customer pays that listing for a result, so orders that cannot be met take no mo
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import func, select, update
+from sqlalchemy import Update, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -79,14 +80,18 @@ async def uncovered_refusals(
 
 async def pay_covered(connection: AsyncConnection, now: datetime) -> bool:
     """Pays some of the covered fees, in the caller's transaction. Returns whether more may wait."""
+    if rows := (await connection.execute(_mark_paid(), {"paid_at": now})).all():
+        await ledger.post(connection, [entry for row in rows for entry in _entries(*row)], now)
+    return len(rows) == _PAID_AT_ONCE
+
+
+@cache
+def _mark_paid() -> Update:
     fee = checker_fees.c
     due = select(fee.id).where(fee.is_covered, fee.paid_at.is_(None))
     due = due.limit(_PAID_AT_ONCE).with_for_update(skip_locked=True)
-    paid = update(checker_fees).where(fee.id.in_(due)).values(paid_at=now)
-    returned = paid.returning(fee.id, fee.payer_id, fee.payee_id, fee.amount)
-    if rows := (await connection.execute(returned)).all():
-        await ledger.post(connection, [entry for row in rows for entry in _entries(*row)], now)
-    return len(rows) == _PAID_AT_ONCE
+    paid = update(checker_fees).where(fee.id.in_(due))
+    return paid.returning(fee.id, fee.payer_id, fee.payee_id, fee.amount)
 
 
 def _entries(id: str, payer_id: str, payee_id: str, amount: int) -> list[ledger.LedgerEntry]:

@@ -1,6 +1,7 @@
 """Uvicorn's HTTP connection, with limits on slow clients (slowloris) and large headers.
 
-Uvicorn itself times only the idle period between requests, and accepts headers of any size.
+Uvicorn itself times only the idle period between requests, and accepts headers of any size. It also
+sends a response's head and body in two packets, which are joined here.
 """
 
 import asyncio
@@ -19,6 +20,37 @@ class _Progress(NamedTuple):
     head: int | None = None
     body: int | None = None
     answer: tuple[int, int] | None = None
+
+
+class _ResponseWriter:
+    """One response's transport. The head waits for the body, for one turn of the loop at most.
+
+    That saves a system call and a packet for each short response.
+    """
+
+    __slots__ = ("_has_begun", "_head", "_transport", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._has_begun = False
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if self._has_begun:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+        else:
+            self._has_begun, self._head = True, data
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -55,6 +87,7 @@ class HttpConnection(HttpToolsProtocol):
         self._heads += 1
         self._head_from = None
         super().on_headers_complete()
+        self.cycle.transport = _ResponseWriter(self.transport)  # type: ignore[assignment]
 
     def resume_writing(self) -> None:
         self._drains += 1

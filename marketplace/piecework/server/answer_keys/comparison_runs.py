@@ -56,6 +56,13 @@ _WAIT_SECONDS = 5
 #: After this long without progress, another process takes the comparison over.
 _LEASE = timedelta(seconds=3 * _WAIT_SECONDS)
 _TAKEN_AT_ONCE = 20
+_DUE = select(comparisons.c.id).where(comparisons.c.due_at <= func.now()).limit(_TAKEN_AT_ONCE)
+_TAKE_DUE = (
+    update(comparisons)
+    .where(comparisons.c.id.in_(_DUE.with_for_update(skip_locked=True)))
+    .values(due_at=func.now() + _LEASE)
+    .returning(comparisons)
+)
 _WITHHELD = ("verification_failed", "check_failed")
 _Row = Row[*tuple[Any, ...]]
 
@@ -146,12 +153,8 @@ class ComparisonRuns:
         self.wake = background.every(_POLL_SECONDS, self._take_due, name="Comparisons.run_due")
 
     async def _take_due(self) -> None:
-        due = select(comparisons.c.id).where(comparisons.c.due_at <= func.now())
-        due = due.limit(_TAKEN_AT_ONCE).with_for_update(skip_locked=True)
-        taken = update(comparisons).where(comparisons.c.id.in_(due))
         async with self.database.connection() as connection:
-            lease = taken.values(due_at=func.now() + _LEASE).returning(comparisons)
-            for row in await connection.execute(lease):
+            for row in await connection.execute(_TAKE_DUE):
                 self._background.spawn(self._run(row))
 
     async def _run(self, row: _Row) -> None:

@@ -89,6 +89,9 @@ class FreeCallGrants:
         """
         found: dict[str, Waiver] = {}
         for choice in draft.choices:
+            first_id = choice.ranked[0].offer.listing_id
+            if not (cannot_pay or self._grant_of(account_id, first_id, with_own=False)):
+                continue
             ranked = choice.ranked if cannot_pay else choice.ranked[:1]
             unclaimed = [e.offer for e in ranked if e.offer.version_id not in choice.claims]
             grants = list(self._grants(account_id, unclaimed, with_own=cannot_pay))

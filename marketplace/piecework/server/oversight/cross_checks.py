@@ -28,6 +28,8 @@ from piecework_schemas.refunds import RefundRequest
 
 _REFUND_SECONDS = 1
 _REFUNDS_AT_ONCE = 100
+_ENDED_AT = select(tasks.c.finished_at).filter_by(id=owed_refunds.c.task_id).scalar_subquery()
+_REFUNDS_DUE = select(owed_refunds).where(_ENDED_AT.is_not(None)).limit(_REFUNDS_AT_ONCE)
 _FOUND_WRONG = "A cross-check after delivery found this result wrong, so it is free."
 
 
@@ -69,10 +71,8 @@ class CrossChecks:
                 await connection.execute(owed.on_conflict_do_nothing())
 
     async def refund_owed(self) -> None:
-        has_ended = select(tasks.c.finished_at).filter_by(id=owed_refunds.c.task_id)
-        due = select(owed_refunds).where(has_ended.scalar_subquery().is_not(None))
         async with self.database.connection() as connection:
-            rows = (await connection.execute(due.limit(_REFUNDS_AT_ONCE))).all()
+            rows = (await connection.execute(_REFUNDS_DUE)).all()
         with BatchRun() as run:
             for row in rows:
                 with run.item(row.step_id):

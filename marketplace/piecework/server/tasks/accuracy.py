@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -30,6 +30,11 @@ _GATHER_SECONDS = 0.1
 #: A row is stamped before it is committed, so each read overlaps the last.
 _OVERLAP = timedelta(seconds=5)
 _EVIDENCE_AT_ONCE = 500
+_WAITING = select(new_evidence.c.capability_id).distinct()
+_NOW = select(func.now())
+_SAVED_SINCE = select(records.c.capability_id, records.c.revision).where(
+    records.c.saved_at > bindparam("since")
+)
 
 
 class AccuracyRecords:
@@ -61,9 +66,7 @@ class AccuracyRecords:
         """Afterwards this process's records have the evidence that was committed before."""
         async with self._catching_up:
             async with self._database.connection() as connection:
-                waiting = (
-                    await connection.scalars(select(new_evidence.c.capability_id).distinct())
-                ).all()
+                waiting = (await connection.scalars(_WAITING)).all()
             with BatchRun() as run:
                 for capability_id in waiting:
                     with run.item(capability_id):
@@ -101,12 +104,9 @@ class AccuracyRecords:
     async def _load(self) -> None:
         stale = {evidence.capability_id for evidence in self._applied.values()}
         self._applied = {}
-        recent = select(records.c.capability_id, records.c.revision)
         async with self._database.connection() as connection:
-            now = (await connection.execute(select(func.now()))).scalar_one()
-            found = await connection.execute(
-                recent.where(records.c.saved_at > self._read_until - _OVERLAP)
-            )
+            now = (await connection.execute(_NOW)).scalar_one()
+            found = await connection.execute(_SAVED_SINCE, {"since": self._read_until - _OVERLAP})
         stale.update(id for id, revision in found if self._revisions.get(id) != revision)
         for capability_id in stale:
             await self._reload(capability_id)

@@ -61,7 +61,8 @@ class SharedValues:
 
     def among(self, input: dict[str, Any]) -> dict[str, SharedValue]:
         """The fields of an input that are to be stored by reference."""
-        known = self._by_identity
+        if not (known := self._by_identity):
+            return {}
         return {name: known[id(value)] for name, value in input.items() if id(value) in known}
 
 

@@ -322,7 +322,6 @@ class Marketplace:
             admission=self.admission,
             conversations=self.conversations,
             file_access=self.file_access,
-            journal=self.journal,
             runner=self.runner,
             watcher=self.watcher,
             signals=self.signals,

@@ -24,7 +24,7 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import quotes
 from piecework.server.engine.free_calls import FreeCallGrants, free_calls_in
 from piecework.server.engine.instrumentation import TaskRecorder
-from piecework.server.engine.journal import Journal, OpenResult, RequestIdentity
+from piecework.server.engine.journal import OpenResult, RequestIdentity
 from piecework.server.engine.judge import COOLDOWN_SECONDS, Judge
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner import pricing
@@ -83,7 +83,6 @@ class Intake:
     admission: Admission
     conversations: Conversations
     file_access: FileAccess
-    journal: Journal
     runner: Runner
     watcher: Watcher
     signals: Signals
@@ -335,16 +334,12 @@ class Intake:
             async with self.database.connection() as connection:
                 number = await turns.number_after(connection, task.order, after)
             identity = replace(identity, turn=number)
-        with self.runner.opening(task.id, can_replay=bool(identity.idempotency_key)):
-            try:
-                opened = await self.journal.open(task, identity, cap, owned=run_here)
-            except asyncpg.UniqueViolationError as clash:
-                if clash.constraint_name == "tasks_by_turn":
-                    raise turns.overtaken() from None
-                raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
-            if run_here and opened.task_id == task.id:
-                self.runner.run(task)
-        return opened
+        try:
+            return await self.runner.open(task, identity, cap, run_here=run_here)
+        except asyncpg.UniqueViolationError as clash:
+            if clash.constraint_name == "tasks_by_turn":
+                raise turns.overtaken() from None
+            raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
 
     def _new_task(self, submission: Submission, draft: Draft, free: tuple[str, ...]) -> LiveTask:
         proposal, parent, now = draft.proposal, submission.parent, self.clock.now()

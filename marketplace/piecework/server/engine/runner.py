@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Row
@@ -18,13 +18,14 @@ from piecework.server.engine import leases
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.rejoining import note_handover
 from piecework.server.engine.executor.task_run import TaskRun
-from piecework.server.engine.journal import NotOwner
+from piecework.server.engine.journal import NotOwner, OpenResult, RequestIdentity
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import pace
 from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import ACTIVE, Order, TaskState
 from piecework.server.telemetry.context import current_order
+from piecework_metering.budgets import BudgetCap
 from piecework_schemas import wire
 from piecework_schemas.errors import TryLater
 
@@ -96,20 +97,24 @@ class Runner:
         await self._signals.listen("work", self._on_work_offered, shared=True)
         await self._signals.listen("mail", self._on_command)
 
-    @contextmanager
-    def opening(self, task_id: str, *, can_replay: bool) -> Iterator[None]:
-        """Wrap the commit that opens a task, during which it may be stored but not yet running."""
-        self._opening.add(task_id)
+    async def open(
+        self, task: LiveTask, identity: RequestIdentity, cap: BudgetCap | None, *, run_here: bool
+    ) -> OpenResult:
+        """Commit a new task. Until this returns, it may be stored but not yet running."""
+        self._opening.add(task.id)
         try:
-            yield
+            opened = await self._deps.journal.open(task, identity, cap, owned=run_here)
         except (TryLater, asyncio.CancelledError):
             # The customer is told that the request failed. The commit may still have succeeded. If
             # no retry could find the task by its key, the task must not run.
-            if not can_replay:
-                self._retracted.add(task_id)
+            if not identity.idempotency_key:
+                self._retracted.add(task.id)
             raise
         finally:
-            self._opening.discard(task_id)
+            self._opening.discard(task.id)
+        if run_here and opened.task_id == task.id:
+            self.run(task)
+        return opened
 
     def run(self, task: LiveTask, *, give_up: bool = False) -> None:
         self._drop(task.id)

@@ -160,7 +160,7 @@ class AttemptRun:
 
     @property
     def has_answer_key(self) -> bool:
-        return any(match.is_key for match in self._cases)
+        return bool(self._cases) and any(match.is_key for match in self._cases)
 
     @property
     def was_answered(self) -> bool:
@@ -205,7 +205,7 @@ class AttemptRun:
         """Return the size of its answer."""
         offer, delivery, changes = self.offer, self._delivery, self._task.changes()
         diagnosis = result.diagnosis or result.detail
-        origins = {name: shared.origin for name, shared in self._shared.items()}
+        origins = self._shared and {name: each.origin for name, each in self._shared.items()}
         row = AttemptRow(
             task_id=self._task.id,
             id=self.id,

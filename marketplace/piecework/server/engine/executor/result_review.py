@@ -3,7 +3,7 @@
 In order: its files, the customer's checks, stored cases, checkers, and the judge.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from piecework.rules import attempt_results, verifier
 from piecework.rules.attempt_results import AttemptResult
@@ -22,7 +22,7 @@ from piecework_routing.offers import Offer
 from piecework_schemas.checks import Check
 
 
-class ResultReview(NamedTuple):
+class ResultReview(Struct, frozen=True):
     task: LiveTask
     step: StepState
     offer: Offer

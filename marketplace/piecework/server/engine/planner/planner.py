@@ -127,7 +127,9 @@ class Planner:
         if any(step.input for step in steps):
             await fields.check_written_values(with_ids(steps, ()))
         wired = Wiring(context.scope, fields, request.input, request.facts).wire(steps)
-        refusing = [await fields.refusing(step.written, step.plan, request.input) for step in wired]
+        barred = {}
+        for step in wired if own else ():
+            barred[step.plan.name] = await fields.refusing(step.written, step.plan, request.input)
         now = self._clock.now().timestamp()
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         checked = checked_steps(request, wired, context.scope.index, fields.all)
@@ -137,10 +139,10 @@ class Planner:
                 context,
                 now,
                 must_give=needed.get(step.plan.name, ()),
-                barred=barred,
+                barred=barred.get(step.plan.name, ()),
                 has_checks=step.plan.name in checked,
             )
-            for step, barred in zip(wired, refusing, strict=True)
+            for step in wired
         ]
         self._require_pin_used(request, choices, context.scope)
         return self._draft(buyer, request, wired, choices, fields, is_whole=True)
@@ -194,9 +196,8 @@ class Planner:
             usual = UsualUsage(self._router.profiles, buyer.id, size, now, buyer.waivers)
         constraints = _constraints(buyer, request, usual, self._shared.current.safe_ceiling)
         calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
-        scope = CatalogScope(
-            self._catalog, buyer.id, pins, constraints, _version_pins(request, steps)
-        )
+        numbers = _version_pins(request, steps) if pins else None
+        scope = CatalogScope(self._catalog, buyer.id, pins, constraints, numbers)
         return SelectionContext(constraints, partners, scope, calls)
 
     def material_of(self, request: TaskRequest) -> frozenset[str]:

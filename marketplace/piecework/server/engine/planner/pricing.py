@@ -98,17 +98,17 @@ def _fit_pairs(choices: list[Choice], max_price: int) -> None:
 
 
 def _fix(choice: Choice, offers: list[Offer]) -> None:
-    plan = choice.plan
-    plan.candidates = tuple([offer.version_id for offer in offers])
-    plan.floor = min([_least(choice, offer) for offer in offers])
-    plan.ceiling = max([offer.ceiling for offer in offers])
+    plan, ids, floors, ceilings = choice.plan, [], [], []
+    plan.held_prices = {}
+    for offer in offers:
+        ids.append(id := offer.version_id)
+        floors.append(_least(choice, offer))
+        ceilings.append(offer.ceiling)
+        if offer.will_rise:
+            plan.held_prices[id] = choice.listed_prices.get(id, offer.capability.price)
+    plan.candidates, plan.floor, plan.ceiling = tuple(ids), min(floors), max(ceilings)
     if plan.must_agree:
-        plan.floor = sum(nlargest(2, [_least(choice, offer) for offer in offers]))
-        plan.ceiling = sum(nlargest(2, [offer.ceiling for offer in offers]))
-    listed = choice.listed_prices
-    plan.held_prices = {
-        o.version_id: listed.get(o.version_id, o.capability.price) for o in offers if o.will_rise
-    }
+        plan.floor, plan.ceiling = sum(nlargest(2, floors)), sum(nlargest(2, ceilings))
     if choice.claims:
         plan.claims = {id: claim for id, claim in choice.claims.items() if id in plan.candidates}
 

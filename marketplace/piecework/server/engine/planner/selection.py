@@ -112,11 +112,8 @@ class Selector:
         plan.ranking, plan.is_version_pinned = ranking.summary(), bool(constraints.version)
         if plan.ranking.omitted:
             plan.more_rivals = _other_accounts(ranking.ranked, len(plan.ranking.ranked))
-        plan.left_out = tuple(
-            f"{out.offer.listing} {_cost(out.offer, constraints)}, more than max_price."
-            for out in ranking.excluded[:_NAMED_IN_ERRORS]
-            if out.reason == "above_max_price"
-        )
+        if ranking.excluded:
+            plan.left_out = _priced_out(ranking, constraints)
         return Choice(plan, ranking.ranked, needs=constraints.needs)
 
     def offers_with_own_fields(
@@ -240,10 +237,8 @@ def _pinned_offer(version: Version, capability: str) -> Offer:
 
 
 def _has_all_it_needs(offer: Offer, step: WiredStep) -> bool:
-    capability = offer.capability
-    return step.facts.issuperset(capability.requires) and all(
-        field in step.plan.sources for field in capability.inputs
-    )
+    capability, given = offer.capability, step.plan.sources.keys()
+    return step.facts.issuperset(capability.requires) and given >= set(capability.inputs)
 
 
 def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
@@ -253,6 +248,14 @@ def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
 def _cost(offer: Offer, constraints: RoutingConstraints) -> str:
     least = Money(constraints.least_bill(offer))
     return f"costs {least}" if least == constraints.base_fee(offer) else f"usually costs {least}"
+
+
+def _priced_out(ranking: Ranking, constraints: RoutingConstraints) -> tuple[str, ...]:
+    return tuple(
+        f"{out.offer.listing} {_cost(out.offer, constraints)}, more than max_price."
+        for out in ranking.excluded[:_NAMED_IN_ERRORS]
+        if out.reason == "above_max_price"
+    )
 
 
 def _no_candidate_error(

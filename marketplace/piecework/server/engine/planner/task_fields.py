@@ -82,8 +82,6 @@ class TaskFields:
 
     async def refusing(self, step: WorkflowStep, plan: PlannedStep, input: Fields) -> set[str]:
         """The ids of the listings whose fields refuse the step's input. Raises if all do."""
-        if not self._offers:
-            return set()
         if not (offers := self._offers.get(key_of(step))):
             await self._check(self.dictionary, plan.sources, plan, input)
             return set()

@@ -280,8 +280,8 @@ class Wiring:
 
 def contracts_of(steps: Sequence[WorkflowStep], scope: CatalogScope) -> dict[str, Contract]:
     contracts = {}
-    for id in (step.capability for step in steps):
-        if not (contract := scope.contract(id)):
+    for step in steps:
+        if not (contract := scope.contract(id := step.capability)):
             raise NoPlan(
                 f"No agent offers the capability {quoted(id)}."
                 f"{did_you_mean(id, scope.index.capability_ids())} "
@@ -313,7 +313,7 @@ def _step_names(sources: list[Source]) -> list[str]:
 def with_ids(steps: Sequence[WorkflowStep], taken: Collection[str]) -> dict[str, WorkflowStep]:
     """The steps by id. One that has none is named after its capability."""
     used = {INPUT, ITEM, *taken}
-    for id in (step.id for step in steps if step.id):
+    for id in [step.id for step in steps if step.id]:
         if id in used:
             raise NoPlan(f'The step id "{id}" is used twice, or is a reserved word. Change it.')
         used.add(id)

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from sqlalchemy import Engine, event
+
 from tests.harness.endpoints import ok
 
 AGENT = "/v1/agents/acme/agent"
@@ -86,3 +88,21 @@ async def test_a_seller_without_credit_calls_their_own_listing_and_earns_nothing
     assert (await acme.order(agent="rich/agent")).status_code == 402
     assert (await rich.task(agent="rich/agent"))["charge"]["total"] == "0.100000"
     assert (await rich.task(agent="rich/agent", max_price="0"))["charge"]["total"] == "0.000000"
+
+
+async def test_a_paid_call_does_not_look_for_free_calls_that_are_gone(market, customer):
+    await offer(market, with_two_tool_calls, per_customer=1)
+    reads = []
+
+    def note(connection, cursor, statement, *_):
+        if "FROM waivers" in statement:
+            reads.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        for _ in range(5):
+            await customer.task()
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    # One finds the free call, and one finds that it is used.
+    assert len(reads) == 2

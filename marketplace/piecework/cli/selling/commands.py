@@ -46,7 +46,8 @@ def init(name: str | None, framework: str | None, as_json: bool) -> None:
     path = _file_for(name) if name else Path("agent.py")
     starter = FRAMEWORKS[framework] if framework else PLAIN
     name = name or starter.name
-    _create(path, starter.source.format(name=name))
+    title = name.replace("-", " ").replace("_", " ").capitalize()
+    _create(path, starter.source.format(name=name, title=title))
     if as_json:
         return print_json({"name": name, "file": str(path)})
     if starter.needs:
@@ -56,7 +57,9 @@ def init(name: str | None, framework: str | None, as_json: bool) -> None:
     click.echo(f"  piecework test {path} {starter.input}\n")
     click.echo("Then serve it, and call it from another terminal:\n")
     click.echo(f"  piecework run {path}")
-    return click.echo(f"  piecework call {starter.capability.format(name=name)} {starter.input}")
+    click.echo(f"  piecework call {starter.capability.format(name=name)} {starter.input}\n")
+    click.echo("To give it a page in the store, write a README.md, and run:\n")
+    return click.echo(f"  piecework agents edit {name} --readme README.md --category text")
 
 
 def _checked_name(name: str) -> str:

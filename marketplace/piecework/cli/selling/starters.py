@@ -26,7 +26,7 @@ PLAIN = Starter(
     '''\
 from piecework import Agent
 
-agent = Agent("{name}", version="1.0.0", description="Counts words.")
+agent = Agent("{name}", version="1.0.0", title="{title}", description="Counts words.")
 
 
 @agent.capability("text.count_words", outputs=["word_count"], price="0.001")

@@ -31,7 +31,7 @@ _DESCRIBED = re.compile(
 class Signature:
     """A handler's input fields, `Context` parameters and output fields, from its type hints."""
 
-    def __init__(self, function: Callable[..., Any], *, has_named_outputs: bool) -> None:
+    def __init__(self, function: Callable[..., Any], *, has_named_outputs: bool = False) -> None:
         self._has_named_outputs = has_named_outputs
         self._hints = _type_hints(function)
         self._docstring = inspect.getdoc(function) or ""

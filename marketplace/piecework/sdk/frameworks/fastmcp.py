@@ -53,7 +53,8 @@ class Server(Binding):
             call.run.context.progress(message or f"{done:g}" + (f" of {total:g}" if total else ""))
 
         call.run.start_tool(tool)
-        _raised.set(raised := [])
+        raised: list[Exception] = []
+        _raised.set(raised)
         async with Client(self.target, progress_handler=report) as client:
             try:
                 return await client.call_tool(tool, call.input, **options)

@@ -8,6 +8,7 @@ BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": Fa
 #: The keywords of a schema that hold one of its values, and those that hold a list of them.
 _VALUE_KEYWORDS = ("const", "default", "example")
 _LIST_KEYWORDS = ("enum", "examples")
+_KEYWORDS = (*_VALUE_KEYWORDS, *_LIST_KEYWORDS)
 
 
 def branches(schema: object) -> list[dict[str, Any]]:
@@ -53,7 +54,9 @@ def typed_by(schema: object, node: Node) -> Node:
 
 def with_typed_values(entries: dict[str, Node]) -> dict[str, Node]:
     """If an object is a schema, its `enum`, `default` and the like are read by its own type."""
-    keywords = [key for key in (*_VALUE_KEYWORDS, *_LIST_KEYWORDS) if _is_flat(entries.get(key))]
+    if entries.keys().isdisjoint(_KEYWORDS):
+        return entries
+    keywords = [key for key in _KEYWORDS if _is_flat(entries.get(key))]
     if not any(is_ambiguous(entries[key]) for key in keywords):
         return entries
     if "type" not in entries:

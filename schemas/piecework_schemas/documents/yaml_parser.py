@@ -105,24 +105,23 @@ class _Reader:
         return root
 
     def _value(self, event: Any, path: Path) -> Node:
-        line = _line(event)
-        if isinstance(event, yaml.AliasEvent):
+        kind, line = type(event), event.start_mark.line + 1
+        if kind is yaml.AliasEvent:
             return self._alias(str(event.anchor), line, path)
         self._budget.spend(line, len(path))
         if not self._rules.is_foreign:
             _require_plain(event, path)
-        node = self._content(event, line, path)
+        if kind is yaml.ScalarEvent:
+            if self._lines:
+                self._require_ordinary_spaces(event, path)
+            node = _scalar(event, line)
+        elif kind is yaml.SequenceStartEvent:
+            node = Node(self._items(path), line)
+        else:
+            node = Node(with_typed_values(self._entries(path)), line)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
-
-    def _content(self, event: Any, line: int, path: Path) -> Node:
-        if isinstance(event, yaml.ScalarEvent):
-            self._require_ordinary_spaces(event, path)
-            return _scalar(event, line)
-        if isinstance(event, yaml.SequenceStartEvent):
-            return Node(self._items(path), line)
-        return Node(with_typed_values(self._entries(path)), line)
 
     def _require_ordinary_spaces(self, scalar: Any, path: Path) -> None:
         """YAML takes a no-break space for text, so one in the layout would change the structure."""
@@ -150,7 +149,7 @@ class _Reader:
             node = self._value(given, (*path, key))
             if node.spelling == "" and entries and _splits_digits(previous, event):
                 raise DocumentFault(node.line, (*path, next(reversed(entries))), COMMA_IN_NUMBER)
-            node.line, previous = _line(event), given
+            node.line, previous = event.start_mark.line + 1, given
             is_merge = key == _MERGE and not getattr(event, "style", None)
             add_entry(merges if is_merge else entries, key, node, path, self._rules)
         return _merged(entries, merges[_MERGE], path) if merges else entries
@@ -158,9 +157,11 @@ class _Reader:
     def _key(self, event: Any, path: Path) -> str:
         """Always text: `200` among an operation's responses is "200", as it is in JSON."""
         if isinstance(event, yaml.ScalarEvent) and event.anchor is None:
-            _require_straight(event, path)
-            self._require_ordinary_spaces(event, path)
-            return str(event.value)
+            key: str = event.value
+            if not key.isascii():
+                _require_straight(event, path)
+                self._require_ordinary_spaces(event, path)
+            return key
         if isinstance((node := self._value(event, path)).value, list | dict):
             raise DocumentFault(node.line, path, "a key must be plain text.")
         return str(node.value if node.spelling is None else node.spelling)
@@ -216,7 +217,8 @@ def _scalar(event: Any, line: int) -> Node:
     if event.style or event.tag in _TEXT_TAGS:
         return Node(text, line)
     # Leading zeros mark a code, such as a postcode, more often than a number.
-    if (number := number_in(text)) is not None and not _LEADING_ZERO.match(text):
+    number = None if text[:1].isalpha() else number_in(text)
+    if number is not None and not _LEADING_ZERO.match(text):
         return Node(number, line, text)
     return Node(_WORDS.get(text.lower(), text), line, text)
 

@@ -7,6 +7,7 @@ so that no value is refused which the author's schema allows.
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from piecework_adapters.connectors.agents import ForeignField
@@ -36,6 +37,7 @@ _LEAST_BYTES_PER_FIELD = 4 * limits.KIB
 _BYTES_PER_PART = 200
 _BRANCHES_PER_OBJECT = 200
 _NOTES = frozenset({"description", "title", "example", "examples"})
+_ONE_WAY = re.compile(rb'Only":true')
 _BARE_KEY = re.compile(r'[^\s.\[\]"](?:[^.\[\]"]*[^\s.\[\]"])?')
 _QUOTABLE_KEY = re.compile(r'[^"\x00-\x1f]{1,200}')
 
@@ -61,6 +63,7 @@ class Schemas:
         hidden: Literal["readOnly", "writeOnly"] | None = None,
         parts_per_field: int = limits.PARTS_PER_IMPORTED_FIELD,
     ) -> None:
+        self._document = root_document
         self.references = References(root_document)
         self._shapes = Shapes(self.references)
         self._inliner = _Inliner(self._shapes, hidden)
@@ -69,6 +72,15 @@ class Schemas:
         self._written: dict[Shape, dict[str, Any]] = {}
         self._simple: dict[str, dict[str, Any]] = {}
         self._fields: dict[tuple[object, str], tuple[ForeignField, ...]] = {}
+
+    def hiding(self, hidden: Literal["readOnly", "writeOnly"]) -> "Schemas":
+        """The same schemas for the other direction. What does not depend on it is shared."""
+        if not _ONE_WAY.search(wire.encode(self._document)):
+            return self
+        other = Schemas(self._document, parts_per_field=self._parts_per_field)
+        other.references, other._shapes = self.references, self._shapes
+        other._inliner, other._simple = _Inliner(self._shapes, hidden), self._simple
+        return other
 
     @property
     def unresolved(self) -> set[str]:
@@ -123,6 +135,8 @@ class Schemas:
     def hidden_names(self, object_schema: Any) -> list[str]:
         """The properties of an object, or of its branches, that travel only the other way."""
         shape = self.shape(object_schema)
+        if not shape.choices and len(self._inliner.shown(shape)) == len(shape.properties):
+            return []
         branches = (branch for choice in shape.choices for branch in choice[:_BRANCHES_PER_OBJECT])
         shapes = (shape, *map(self._shapes.of, branches))
         return sorted({n for s in shapes for n in s.properties.keys() - self._inliner.shown(s)})
@@ -170,6 +184,7 @@ class Schemas:
             members.required |= set.intersection(*(branch.required for branch in branches))
 
 
+@lru_cache(maxsize=4096)
 def path_to(name: str, prefix: str = "") -> str:
     """A mapping's path to a key. Raises `InvalidRequest` for a key that no path can spell."""
     if not _QUOTABLE_KEY.fullmatch(name):

@@ -75,7 +75,7 @@ class _Document:
         share = _PARTS_AMONG_OPERATIONS // max(len(operations), 1)
         parts = min(limits.PARTS_PER_IMPORTED_FIELD, max(_LEAST_PARTS_PER_FIELD, share))
         self._requests = Schemas(document, hidden="readOnly", parts_per_field=parts)
-        self._answers = Schemas(document, hidden="writeOnly", parts_per_field=parts)
+        self._answers = self._requests.hiding("writeOnly")
         servers = as_list(document.get("servers")) or swagger.servers(document)
         self._own_url = _address_of(servers, source.source_url)
 
@@ -126,8 +126,8 @@ class _Document:
     def _operation(self, name: str, entry: _PathOperation) -> Operation:
         operation, path = self._checked(entry), _path(entry.path)
         inputs = self._inputs(path, entry.item, operation)
-        outputs = outputs_of(self._successes(operation), self._answers)
-        self._fields_read += len(inputs.fields) + len(outputs.fields)
+        fields, outputs = inputs.fields, outputs_of(self._successes(operation), self._answers)
+        self._fields_read += len(fields) + len(outputs.fields)
         route = HttpRoute(
             method=cast(Method, entry.method),
             path=path,
@@ -143,7 +143,7 @@ class _Document:
             name=name,
             short_name=entry.function_name,
             description=_description(operation) or _description(entry.item),
-            inputs=inputs.fields,
+            inputs=fields,
             outputs=outputs.fields,
             route=route,
             effects=_effects(entry.method),
@@ -212,7 +212,7 @@ class _Document:
                 f"Some operations have servers of their own: {_some(others)}. "
                 "The credential is sent only to the origin of runtime.url."
             )
-        if unresolved := sorted(self._requests.unresolved | self._answers.unresolved):
+        if unresolved := sorted(self._requests.unresolved):
             yield f"Any value fits where a $ref leads nowhere in the document: {_some(unresolved)}."
         if webhooks := [*as_dict(self._document.get("webhooks"))]:
             yield f"Webhooks are requests that the API sends, and are left out: {_some(webhooks)}."

@@ -1,11 +1,13 @@
 """Orders from an imported listing in the agent's own shape, whatever its kind."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 import httpx
 
 from benchmarks.round_trip.values import Json, Upload
+from piecework_adapters.drafting.choices import NO_ROOM
 from piecework_schemas import wire
 from piecework_schemas.imports import Imported
 from piecework_schemas.manifests import Capability, Path, path_of
@@ -26,22 +28,37 @@ class Verdict(NamedTuple):
 class Listing:
     """`http` has the seller's key, so that no cool-down or rival comes between."""
 
-    def __init__(self, http: httpx.AsyncClient, draft: Imported) -> None:
+    def __init__(self, http: httpx.AsyncClient) -> None:
         self._http = http
-        by_id = {each.id: each for each in draft.manifest.capabilities} if draft.manifest else {}
-        self._capabilities = {name: by_id[id] for name, id in draft.baseline.ids.items()}
-        self._skipped = {each.name: each.reason for each in draft.skipped}
-        auth = getattr(draft.manifest and draft.manifest.runtime, "auth", None)
+        self._capabilities: dict[str, Capability] = {}
+        self._skipped: dict[str, str] = {}
         #: The parameter that carries the seller's credential, which no customer may give.
-        self.key: str | None = auth.name if auth else None
+        self.key: str | None = None
 
     @classmethod
     async def imported(cls, http: httpx.AsyncClient, name: str, **request: Any) -> "Listing":
-        choices = {"name": name, "price": "0", "include": ["*"]} | request.pop("choices", {})
-        response = await http.post("/v1/imports", json=request | {"choices": choices})
+        """What one manifest has no room for goes into further listings, as the manual advises."""
+        listing, chosen = cls(http), request.pop("choices", {})
+        choices = {"name": name, "price": "0", "include": ["*"]} | chosen
+        for number in count(2):
+            if not (left := await listing._add(request | {"choices": choices})):
+                break
+            choices |= {"name": f"{name}-{number}", "only": left, "include": left}
+        return listing
+
+    async def _add(self, request: Json) -> list[str]:
+        """Returns the operations that are still to be imported."""
+        response = await self._http.post("/v1/imports", json=request)
         if not response.is_success:
             raise MismatchError(f"not imported: {response.text}")
-        return cls(http, wire.load(response.content, Imported))
+        draft = wire.load(response.content, Imported)
+        self._skipped = {each.name: each.reason for each in draft.skipped} | self._skipped
+        if not (manifest := draft.manifest):
+            return []
+        by_id = {each.id: each for each in manifest.capabilities}
+        self._capabilities |= {name: by_id[id] for name, id in draft.baseline.ids.items()}
+        self.key = getattr(getattr(manifest.runtime, "auth", None), "name", None)
+        return [each.name for each in draft.skipped if each.reason == NO_ROOM]
 
     async def order(self, operation: str, given: dict[Path, Any]) -> dict[Path, Any]:
         """Both the input and the output are by mapping path. A file comes back as its bytes."""

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from copy import copy
+from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 
@@ -109,6 +110,7 @@ def _claim(path: Path, name: str, claims: dict[Path, tuple[str, type | None]]) -
             )
 
 
+@lru_cache(maxsize=4096)
 def _parse(text: str) -> Path:
     dotted = text if text.startswith('["') else f".{text}"
     parts = list(_PART.finditer(dotted))

@@ -7,7 +7,7 @@ INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet 
 BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
-.PHONY: demo test pytest browser lint bench chaos fuzz frameworks install constraints
+.PHONY: demo test pytest browser lint bench chaos fuzz frameworks real-agents install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -49,6 +49,9 @@ frameworks: install
 	cd deploy/sdk && ../../$(BIN)/python -m hatchling build --target wheel --directory ../../.venv/crewai/wheel
 	.venv/crewai/bin/pip install --quiet crewai==1.15.44 .venv/crewai/wheel/*.whl
 	$(BIN)/pytest tests/frameworks/test_frameworks.py tests/frameworks/beyond_ci.py
+
+real-agents: install
+	$(BIN)/python -m benchmarks.real_agents
 
 install: .venv/installed
 

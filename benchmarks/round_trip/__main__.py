@@ -1,17 +1,18 @@
-"""The round trip of OpenAPI files through a marketplace: `python -m benchmarks.round_trip FILE...`.
+"""The round trip of descriptions through a marketplace: `python -m benchmarks.round_trip FILE...`.
 
 Every call goes to a mock on loopback, whatever servers a file names.
 """
 
 import argparse
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import httpx
 
 from benchmarks import rig
+from benchmarks.round_trip import tools, web_apis
 from benchmarks.round_trip.orders import Verdict
-from benchmarks.round_trip.web_apis import round_trips
 
 
 async def _run(url: str, key: str, options: argparse.Namespace) -> list[Verdict]:
@@ -21,6 +22,12 @@ async def _run(url: str, key: str, options: argparse.Namespace) -> list[Verdict]
         base_url=url, headers=headers, timeout=120, trust_env=False
     ) as http:
         for file in options.files:
+            kind = options.kind or file.resolve().parent.name.partition("-")[0]
+            round_trips = (
+                partial(tools.round_trips, kind=kind)
+                if kind in tools.KINDS
+                else web_apis.round_trips
+            )
             found = await round_trips(http, file, seed=options.seed, rounds=options.rounds)
             print(f"{file.name}: {sum(not each.fault for each in found)} of {len(found)}")
             for each in (each for each in found if each.fault):
@@ -32,6 +39,8 @@ async def _run(url: str, key: str, options: argparse.Namespace) -> list[Verdict]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
+    kinds = ("openapi", *tools.KINDS)
+    parser.add_argument("--kind", choices=kinds, help="by default the folder's name, or openapi")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3, help="calls for each operation")
     options = parser.parse_args()

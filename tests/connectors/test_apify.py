@@ -139,11 +139,11 @@ async def test_the_sellers_settings_and_the_meters_cap_hold(api, apify):
 
 
 async def test_a_run_may_cost_no_more_than_it_can_earn(api, apify, seller, customer):
-    source, meters = f"{api.url}/v2/acts/acme~finder", {"items": {"price": "0.001"}}
+    source, meters = f"{api.url}/v2/acts/acme~finder", {"items": {"price": "0.0005"}}
     id = ids_of(await imported(seller, "apify", source, KEY, meters=meters))["run"]
-    for limit in ({}, {"max_price": "0.75"}):
+    for limit in ({}, {"max_price": "0.40"}):
         await customer.task(capability=id, input={"text": "a"}, **limit)
-    assert [run["options"]["maxTotalChargeUsd"] for run in apify.runs] == ["1.100000", "0.750000"]
+    assert [run["options"]["maxTotalChargeUsd"] for run in apify.runs] == ["0.600000", "0.400000"]
 
     too_low = refusal(400, "max-total-charge-usd-below-minimum", "The minimum is $0.50")
     api.answer = lambda request: too_low if request.method == "POST" else apify(request)

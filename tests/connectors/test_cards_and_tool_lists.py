@@ -113,8 +113,12 @@ def test_broken_tools_are_named_and_annotations_tell_of_effects():
 def test_an_output_that_may_be_null_is_optional_and_a_list_may_be_empty():
     properties = {"hits": {"type": "array"}, "next": {"type": ["string", "null"]}}
     schema = {"type": "object", "properties": properties, "required": ["hits", "next"]}
-    hits, after = read("mcp", [tool("find", outputSchema=schema)]).operations[0].outputs
+    hits, after, *rest = read("mcp", [tool("find", outputSchema=schema)]).operations[0].outputs
     assert (hits.required, hits.schema["minItems"], after.required) == (True, 0, False)
+    assert [(each.path, each.required) for each in rest] == [
+        ("$other_text", False),
+        ("$files", False),
+    ]
 
 
 @pytest.mark.parametrize("kind", ["a2a", "mcp"])

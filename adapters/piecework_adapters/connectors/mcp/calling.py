@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import httpx2
@@ -108,6 +109,8 @@ async def _over_sse(guard: GuardedTransport, url: str) -> AsyncIterator[Client]:
 
     async def end_on_refusal(response: httpx2.Response) -> None:
         """The SDK only logs a POST that fails, and would go on waiting for its answer."""
+        if response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            guard.status = response.status_code
         if response.is_error and response.request.method == "POST" and not deadline.expired():
             deadline.reschedule(0)
 

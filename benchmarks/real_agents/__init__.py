@@ -1,0 +1,1 @@
+"""Round trips against other people's MCP and A2A servers."""

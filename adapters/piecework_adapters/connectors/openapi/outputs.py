@@ -54,6 +54,7 @@ _REST = ForeignField(
     schema={"type": "object"},
     required=False,
 )
+_LOCATION = {"description": "Where the API keeps what it has created or accepted."}
 #: Beside JSON, these only say the same again to another kind of client.
 _RESTATING = re.compile("xml|yaml|html|javascript")
 #: Headers that are about the connection or the seller's account, and no part of a result.
@@ -139,7 +140,7 @@ def _json_body(schema: Any, note: str, schemas: Schemas) -> Outputs:
 
 def _headers(successes: dict[str, dict[str, Any]]) -> Iterator[ForeignField]:
     """What has been created or accepted is often named in `Location` alone."""
-    declared: dict[str, Any] = {"location": {}} if successes.keys() & {"201", "202"} else {}
+    declared: dict[str, Any] = {"location": _LOCATION} if successes.keys() & {"201", "202"} else {}
     for answer in successes.values():
         declared |= {name.lower(): each for name, each in as_dict(answer.get("headers")).items()}
     for name, header in islice(declared.items(), ALTERNATIVES):

@@ -128,6 +128,8 @@ def parse_value(given: str, field: Field) -> object:
     if names_a_file(given):
         return _value_in(given[1:], field)
     text, kinds = given.removeprefix("@"), types_of(field.schema)
+    if text == "null" and "null" in kinds:
+        return None
     try:
         return text if "string" in kinds else read_value(text, "json")
     except InvalidInput as fault:

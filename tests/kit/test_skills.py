@@ -264,3 +264,22 @@ def test_trimming_keeps_the_shape_and_says_what_is_missing():
 def test_whatever_is_trimmed_fits(value):
     short = trimmed(value, 150)
     assert len(short if isinstance(short, str) else as_json(short)) <= 150
+
+
+def test_a_record_of_optional_parts_still_feeds_the_next_skill():
+    @dataclasses.dataclass
+    class Found:
+        town: str = "Oslo"
+
+    @skill
+    def find() -> Found:
+        """Finds a town."""
+        return Found()
+
+    @skill
+    def greet(town: str) -> str:
+        """Greets a town."""
+        return town
+
+    both = sequence(find, greet, name="both", description="Greets the town that it finds.")
+    assert both.schema["properties"] == {}

@@ -165,7 +165,7 @@ def _declared(
     return Skill(
         **(implied | wording),
         _parameters=tuple(parameters),
-        _gives=frozenset(signature.outputs()) or None,
+        _gives=frozenset(signature.parts or ()) or None,
         _changes=changes,
         _perform=perform,
     )

@@ -110,7 +110,11 @@ class FieldResolver(NamedTuple):
         cause = self.dictionary.explain_unknown(name)
         if self.is_own_id(capability.id):
             return f"{cause}. Or declare it under fields, which needs no approval."
-        return f"{cause.rstrip('.')}. {self._shared_id(capability)}" if is_declared else cause
+        if not is_declared:
+            return cause
+        # The advice may end with a command or a line to copy, so it comes last.
+        problem, _, advice = cause.partition(". ")
+        return f"{problem.rstrip('.')}. {self._shared_id(capability)} {advice}".rstrip()
 
     def _shared_id(self, capability: Capability) -> str:
         return (

@@ -61,7 +61,8 @@ class Signature:
             self.inputs[name], self._defaults[name] = default is _Parameter.empty, default
 
     @cached_property
-    def _parts(self) -> dict[str, TypedValue] | None:
+    def parts(self) -> dict[str, TypedValue] | None:
+        """The fields of its result, if that is a record."""
         return type_hints.parts_of(self._result)
 
     @cached_property
@@ -77,17 +78,17 @@ class Signature:
         if is_mapping or kind in (Any, NoneType, object):
             return False
         schema = type_hints.schema_of(kind, is_result=True)
-        if self._parts is None and schema.get("type", "object") != "object":
+        if self.parts is None and schema.get("type", "object") != "object":
             return True
         # A union of records, or a record with no required part, promises no output but itself.
-        has_required_part = any(part.is_required for part in (self._parts or {}).values())
+        has_required_part = any(part.is_required for part in (self.parts or {}).values())
         return bool(schema) and not (self._has_named_outputs or has_required_part)
 
     def outputs(self) -> dict[str, bool]:
         """Each field of a typed result, and whether it is required."""
         if self.returns_one_value:
             return {RESULT: True}
-        return {name: part.is_required for name, part in (self._parts or {}).items()}
+        return {name: part.is_required for name, part in (self.parts or {}).items()}
 
     def arguments(self, input: dict[str, Any], context: Context) -> dict[str, Any]:
         """The keyword arguments for one call, each of the type that its parameter names."""
@@ -139,8 +140,8 @@ class Signature:
         return schema
 
     def _output_schema(self, name: str, key: str, capability: Capability) -> Schema:
-        if self._parts is not None and not self.returns_one_value:
-            return dict(self._parts[key].schema) if key in self._parts else {}
+        if self.parts is not None and not self.returns_one_value:
+            return dict(self.parts[key].schema) if key in self.parts else {}
         if name == capability.streams:
             return {"type": "string"}
         if self.returns_one_value:

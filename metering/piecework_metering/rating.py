@@ -21,12 +21,16 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     meters: dict[str, int] = {}
 
     def __add__(self, other: "Usage") -> "Usage":
+        if self is NO_USAGE:
+            return other
         meters = self.meters
         if other.meters:
             meters = meters | {name: n + meters.get(name, 0) for name, n in other.meters.items()}
         return Usage(self.elapsed_ms + other.elapsed_ms, self.tool_calls + other.tool_calls, meters)
 
     def less(self, used: "Usage") -> "Usage":
+        if used is NO_USAGE:
+            return self
         return Usage(
             max(0, self.elapsed_ms - used.elapsed_ms),
             max(0, self.tool_calls - used.tool_calls),

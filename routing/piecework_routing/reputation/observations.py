@@ -80,7 +80,10 @@ Evidence = Observation | Rating | CheckResult
 
 
 class Tally(Struct, array_like=True, gc=False):
-    """Every field is a sum, so tallies can be scaled, added and subtracted."""
+    """Every field is a sum, so tallies can be scaled, added and subtracted.
+
+    Each call does that four times, and most tallies have no overage, failure or mark to carry.
+    """
 
     verified: float = 0.0
     log_seconds: float = 0.0
@@ -114,22 +117,28 @@ class Tally(Struct, array_like=True, gc=False):
     def scale(self, factor: float) -> None:
         self.verified *= factor
         self.log_seconds *= factor
-        self.overage_shares *= factor
-        self.near_ceiling *= factor
-        self.failed *= factor
-        self.failed_seconds *= factor
-        self.marked *= factor
-        self.marks *= factor
+        if self.overage_shares or self.near_ceiling:
+            self.overage_shares *= factor
+            self.near_ceiling *= factor
+        if self.failed or self.failed_seconds:
+            self.failed *= factor
+            self.failed_seconds *= factor
+        if self.marked or self.marks:
+            self.marked *= factor
+            self.marks *= factor
 
     def add(self, other: "Tally", factor: float) -> None:
         self.verified += other.verified * factor
         self.log_seconds += other.log_seconds * factor
-        self.overage_shares += other.overage_shares * factor
-        self.near_ceiling += other.near_ceiling * factor
-        self.failed += other.failed * factor
-        self.failed_seconds += other.failed_seconds * factor
-        self.marked += other.marked * factor
-        self.marks += other.marks * factor
+        if other.overage_shares or other.near_ceiling:
+            self.overage_shares += other.overage_shares * factor
+            self.near_ceiling += other.near_ceiling * factor
+        if other.failed or other.failed_seconds:
+            self.failed += other.failed * factor
+            self.failed_seconds += other.failed_seconds * factor
+        if other.marked or other.marks:
+            self.marked += other.marked * factor
+            self.marks += other.marks * factor
 
     def copy(self) -> "Tally":
         return structs.replace(self)

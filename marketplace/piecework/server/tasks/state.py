@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from piecework.server.telemetry.context import TraceContext
-from piecework_metering.rating import Usage
+from piecework_metering.rating import NO_USAGE, Usage
 from piecework_routing.derivation.experience import DerivationTrace
 from piecework_routing.ranking.results import RankingSummary
 from piecework_schemas.checks import Check
@@ -217,7 +217,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     #: Whether the current candidate has failed, and only its undo is left to run.
     is_undoing: bool = False
     #: What the current candidate used before it asked its questions.
-    used: Usage = Usage()
+    used: Usage = NO_USAGE
     #: The basis of compensation: the base fee of the first candidate that was at fault. It is zero
     #: if the customer may have caused the failure.
     fault_base: int | None = None
@@ -260,7 +260,7 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def spent(self) -> int:
-        return sum(step.shown.charge.total for step in self.steps)
+        return sum([step.shown.charge.total for step in self.steps])
 
     def charge(self) -> TaskCharge:
         compensation = sum([step.shown.compensation or 0 for step in self.steps])

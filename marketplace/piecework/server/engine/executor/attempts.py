@@ -28,7 +28,7 @@ from piecework.server.tasks.state import Fields, Sending, StepState
 from piecework.server.tasks.verification import verify_async
 from piecework.server.telemetry.context import TraceContext
 from piecework_adapters.connectors.calls import NO_FILES
-from piecework_metering.rating import Usage, full_allowance
+from piecework_metering.rating import NO_USAGE, Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, messages, wire
 from piecework_schemas.mappings import MappingError
@@ -61,9 +61,9 @@ class AttemptRun:
         self.offer = offer
         self.started_at = continues.at if continues else deps.clock.now()
         self.id = continues.attempt_ids[-1] if continues else new_id("attempt", self.started_at)
-        self.usage = Usage()
+        self.usage = NO_USAGE
         #: The real usage, even if a cap pays for less. The router learns from this.
-        self.uncapped_usage = Usage()
+        self.uncapped_usage = NO_USAGE
         self.stream = AttemptStream(task, step, offer, self.id, deps.streams)
         self._task = task
         self._step = step

@@ -45,9 +45,9 @@ class StandIns:
 
         `unreachable` has the ids of the versions that this step has found to be away.
         """
-        version = _candidate(task, step)
-        if self._is_alone(version) or not _may_move(step):
+        if self._is_alone(step) or not _may_move(step):
             return None
+        version = _candidate(task, step)
         others = (each for each in self._others(task, step) if each.id not in unreachable)
         if version.id in unreachable or not self._availability.may_be_running(version):
             return next(others, None)
@@ -57,7 +57,7 @@ class StandIns:
 
     def fallback(self, task: LiveTask, step: StepState) -> Version | None:
         """The version to try if the candidate fails."""
-        if self._is_alone(_candidate(task, step)):
+        if self._is_alone(step):
             return None
         return next((each for each in self._others(task, step) if not each.record.canary_at), None)
 
@@ -92,10 +92,10 @@ class StandIns:
             if serving and (serving.standby or serving.canary):
                 task.changes().on_commit.append(partial(self.suspects.add, serving.listing.id))
 
-    def _is_alone(self, version: Version) -> bool:
-        catalog = self._catalog
-        is_serving = catalog.current(version.id) is not None
-        return is_serving and version.listing.id not in catalog.with_other_versions
+    def _is_alone(self, step: StepState) -> bool:
+        """Whether the candidate serves its listing, which has no other version."""
+        serving = self._catalog.current(step.plan.candidates[step.turn])
+        return serving is not None and serving.listing.id not in self._catalog.with_other_versions
 
     def _others(self, task: LiveTask, step: StepState) -> Iterator[Version]:
         version, customer_id = _candidate(task, step), task.order.account_id

@@ -161,7 +161,7 @@ class _Trip:
             schema = {"properties": properties, "required": required}
         if not isinstance(schema, dict):
             return None
-        if keys == _INPUT_KEYS:
+        if keys == _INPUT_KEYS and schema.keys().isdisjoint({"$ref", "allOf", "anyOf", "oneOf"}):
             # A tool that names no argument takes none, though JSON Schema would allow any.
             schema = {"additionalProperties": False} | schema
         is_own_root = schema.keys() & {"$defs", "definitions"} or isinstance(self._document, list)

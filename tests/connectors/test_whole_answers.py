@@ -5,6 +5,7 @@ from base64 import b64encode
 
 import pytest
 from aiohttp import web
+from fastmcp import FastMCP
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
@@ -73,17 +74,19 @@ async def test_every_block_of_a_tools_result_is_delivered_once(seller, customer)
 
 @pytest.mark.parametrize("path", ["/mcp", "/sse"])
 async def test_over_either_transport_a_fault_is_laid_at_the_right_party(seller, customer, path):
-    server = MCPServer("clock")
+    """FastMCP serves the one, and the official SDK the other."""
 
-    @server.tool(structured_output=False)
     def now(zone: str, offset: int | None = 5) -> str:
         """Tells the time."""
         errors = {"Mars/X": "No time zone found with key Mars/X", "Paid": "Invalid API key sk-12"}
         if zone in errors:
-            raise ToolError(errors[zone])
+            raise (ToolError if path == "/sse" else ValueError)(errors[zone])
         return f"Noon in {zone}, {offset}"
 
-    async with hosted(server.sse_app() if path == "/sse" else server.streamable_http_app()) as site:
+    official, fast = MCPServer("clock"), FastMCP("clock")
+    official.add_tool(now, structured_output=False)
+    fast.tool(now, output_schema=None)
+    async with hosted(official.sse_app() if path == "/sse" else fast.http_app()) as site:
         id = ids_of(await imported(seller, "mcp", site.url + path))["now"]
         for _ in range(4):
             task = await customer.task(capability=id, input={"zone": "Mars/X"})

@@ -1,6 +1,7 @@
 """Upstream OAuth client credentials, against a token endpoint on loopback."""
 
 import asyncio
+import json
 from base64 import b64encode
 from contextlib import asynccontextmanager
 from urllib.parse import parse_qsl
@@ -8,18 +9,22 @@ from urllib.parse import parse_qsl
 import pytest
 from a2a.types import Part
 from aiohttp import web
+from click.testing import CliRunner
 from starlette.responses import JSONResponse
 
+from piecework.cli.importing.commands import set_credential
 from piecework_adapters.connectors.oauth import token_sources
 from piecework_adapters.connectors.token_endpoints import described_in
 from piecework_adapters.net.outbound import Unreachable
 from piecework_schemas.imports import OAuthClient, TokenEndpoint
+from tests.harness.browsers import reading
 from tests.harness.imports import TEXT, api, ask_import, imported
 from tests.harness.protocols import a2a_agent, mcp_server, tool
 from tests.harness.web_apis import answering, web_api
 
 SECRET, CLIENT = "the-clients-own-secret", {"client_id": "shop"}
 BASIC = f"Basic {b64encode(f'shop:{SECRET}'.encode()).decode()}"
+ISBN = "9780306406157"
 PUBLIC = {"visibility": "public"}
 CREDENTIAL = "/v1/agents/acme/books/upstream-credential"
 
@@ -53,7 +58,7 @@ def books(url, token_url):
 
 async def call(customer, draft):
     (capability,) = draft["manifest"]["capabilities"]
-    input = {capability["inputs"][0]: "1"}
+    input = {capability["inputs"][0]: ISBN}
     return await customer.task(capability=capability["id"], input=input)
 
 
@@ -123,7 +128,7 @@ async def test_a_401_in_the_middle_of_an_a2a_task_repeats_no_work(seller, custom
         keys = {"credential": SECRET, "oauth": CLIENT, "choices": PUBLIC}
         draft = await imported(seller, kind="a2a", source_url=agent.url, **keys)
         assert (await call(customer, draft))["output"] == {"reply": "Booked."}
-    assert begun == ["1"]
+    assert begun == [ISBN]
 
 
 async def test_an_mcp_server_names_its_token_endpoint_in_its_metadata(seller, customer):
@@ -166,3 +171,24 @@ def test_a_description_may_give_a_relative_token_url_but_no_downgrade():
     found = described_in(swagger, "https://books.example/v1")
     assert found == TokenEndpoint(token_url="https://books.example/token")
     assert described_in(books("", "http://books.example/token"), "https://books.example") is None
+
+
+async def test_the_form_and_the_command_take_a_client(market, seller):
+    def find(request):
+        return {"title": str(request.headers["Authorization"] == tokens.valid)}
+
+    async with issuer() as tokens, web_api(find) as shop, reading(market, seller) as pages:
+        file = {"file": ("api.json", json.dumps(books(shop.url, tokens.url)).encode())}
+        await pages.open("/sell/import")
+        await pages.submit("/sell/import", files=file, credential=SECRET, client_id="shop")
+        assert f"secret is sent to {tokens.url}" in pages.text
+        await pages.submit(pages.path, publish="yes")
+        await pages.open("/sell/listings/books/connection")
+        assert (tokens.url in pages.text, SECRET in pages.answer.text) == (True, False)
+
+        environment = {"PIECEWORK_URL": market.url, "PIECEWORK_API_KEY": seller.key, "S": SECRET}
+        arguments = ["books", "--client-id", "shop", "--scope", "a b", "--credential-env", "S"]
+        run = await asyncio.to_thread(CliRunner(env=environment).invoke, set_credential, arguments)
+        assert run.output == f"Stored. It is sent to {tokens.url} and nowhere else.\n"
+        task = await seller.task(capability="acme.books.find", input={"isbn": ISBN})
+        assert ([*task["output"].values()], tokens.forms[0]["scope"]) == (["True"], "a b")

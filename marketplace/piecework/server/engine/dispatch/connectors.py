@@ -41,6 +41,7 @@ from piecework_schemas.messages import (
     Result,
     Retraction,
 )
+from piecework_schemas.money import Money
 from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
 
 log = logging.getLogger(__name__)
@@ -135,8 +136,7 @@ async def _call(
         access = replace(access, headers={**access.headers, "traceparent": traceparent})
     report = partial(_report, StreamRedactor(secrets), options)
     parts = wanted_parts(capability)
-    allowance = Usage(round(assignment.timeout_seconds * 1000), meters=assignment.max_meters)
-    ceiling, streams = rate(capability.price, allowance).total, streamed_part(capability)
+    ceiling, streams = _ceiling(assignment, capability, options.share), streamed_part(capability)
     sent = Call(access, assignment, parts, options.is_repeat, streams, report, ceiling)
     try:
         with suppress_sdk_logs():
@@ -155,6 +155,12 @@ def _in_customers_names(result: Result, capability: Capability) -> Result:
     if isinstance(result, Failure) and result.code == INVALID_INPUT:
         return replace(result, message=blame.with_field_names(result.message, capability))
     return result
+
+
+def _ceiling(assignment: Assignment, capability: Capability, share: int) -> Money:
+    allowance = Usage(round(assignment.timeout_seconds * 1000), meters=assignment.max_meters)
+    most = rate(capability.price, allowance).total
+    return Money(min(most, share or most))
 
 
 def _report(

@@ -44,6 +44,8 @@ class DeliveryOptions(Struct):
     hops: int = 0
     #: Whether an earlier attempt at the step may have caused its effects.
     is_repeat: bool = False
+    #: The step's share of the customer's cap. A step with effects may use more than that pays for.
+    share: int = 0
     files: Files = NO_FILES
     #: Gives the token for the assignment's files and memory, once its deadline is known.
     issue_grant: Callable[[datetime], str] | None = None

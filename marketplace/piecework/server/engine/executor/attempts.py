@@ -117,7 +117,7 @@ class AttemptRun:
         if self.offer.capability.streams and (self._cases or self._may_be_cut_short(seconds)):
             self.stream.hold()
         options.announce = self._record_instance if step.exposed else None
-        options.is_repeat = self._is_repeat
+        options.is_repeat, options.share = self._is_repeat, step.share
         if self.sending:
             self.sending.watch(options)
         result = await self._send(step.shown.id, seconds, allowance, options)

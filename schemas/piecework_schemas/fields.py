@@ -1,6 +1,7 @@
 """The field dictionary's entries and changes, and the test of whether two fields are equivalent."""
 
 from datetime import datetime
+from hashlib import sha256
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, json
@@ -98,6 +99,9 @@ class Proposal(Field, frozen=True, kw_only=True):
 
     proposed_by: str
     proposed_at: datetime
+    digest: Annotated[
+        str, Meta(description="Give it with the approval, to approve no other definition.")
+    ] = ""
     near_duplicates: Annotated[list[NearDuplicate], Meta(description="The likeliest first.")]
 
 
@@ -166,6 +170,12 @@ class Import(Struct, frozen=True):
     added: list[str]
     amended: list[str]
     deprecated: list[str]
+
+
+def digest_of(field: FieldProposal) -> str:
+    """A short hash of all of a definition, by which a reviewer says which one they read."""
+    definition = [getattr(field, key) for key in FieldProposal.__struct_fields__]
+    return sha256(_canonical_json(definition)).hexdigest()[:20]
 
 
 def difference(one: FieldProposal, other: FieldProposal) -> str | None:

@@ -10,13 +10,16 @@ from piecework_schemas.fields import FieldProposal, OwnField
 from piecework_schemas.manifests import Manifest, SimpleType, Visibility
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
+from piecework_schemas.opportunities import Opportunity
 from piecework_schemas.runtimes import KeyHeader
 
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 Role = Literal["input", "output"]
 #: "own" is a seller's own field. Only a review that an earlier release stored has "proposed".
-Basis = Literal["name", "alias", "description", "chosen", "own", "proposed"]
+Basis = Literal["name", "alias", "synonym", "description", "meaning", "chosen", "own", "proposed"]
+#: "stalled" is an import that an upgrade could not publish, which is "waiting" until it has tried.
 ImportStatus = Literal["waiting", "stalled", "live"]
+JsonType = Literal["string", "number", "boolean", "array", "object"]
 _FEW = Meta(max_length=limits.CHOICES_PER_IMPORT)
 _Labels = Annotated[tuple[Label, ...], _FEW]
 _Parameter = Annotated[str, Meta(min_length=1, max_length=limits.URL_CHARS)]
@@ -81,12 +84,38 @@ class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     ] = {}
     accept: Annotated[
         _Labels,
-        Meta(description="Foreign fields, named likewise, whose likeliest suggestion is taken."),
+        Meta(
+            description="Foreign fields, named likewise, whose likeliest suggestion is taken, and "
+            "the ids of opportunities."
+        ),
+    ] = ()
+    samples: Annotated[
+        dict[Label, dict[Label, Any]],
+        _FEW,
+        Meta(description="By operation, an input to call it with once, to type its outputs."),
+    ] = {}
+    sample_effects: Annotated[
+        _Labels, Meta(description="The operations whose sample call may change something.")
     ] = ()
 
     def __post_init__(self) -> None:
         require_payable("price", self.price or Money())
         require_payable("per_second", self.per_second or Money())
+
+
+class SampledField(Struct, frozen=True, forbid_unknown_fields=True):
+    """An output that a sample call has shown. Its value is not kept."""
+
+    name: Label
+    path: Label
+    type: Annotated[JsonType | None, Meta(description="Null where the sample had null.")]
+
+
+Sampled = Annotated[
+    dict[Label, Annotated[list[SampledField], Meta(max_length=limits.SAMPLED_FIELDS)]],
+    _FEW,
+    Meta(description="By operation, the outputs that sample calls have shown."),
+]
 
 
 class Suggestion(Struct, frozen=True, omit_defaults=True):
@@ -211,6 +240,7 @@ class Baseline(Struct, kw_only=True):
     ] = []
     unconfirmed: list[str] = []
     withheld: list[str] = []
+    sampled: Sampled = {}
     is_visibility_set: Annotated[
         bool,
         Meta(description="Whether the visibility was chosen, or was set because of a credential."),
@@ -226,10 +256,13 @@ class Draft(Struct, kw_only=True):
     ]
     proposed_fields: Annotated[
         list[FieldProposal], Meta(description="Empty: the manifest declares what it needs.")
-    ] = []
+    ]
     skipped: list[Skipped]
     warnings: list[str]
     matches: list[Match]
+    opportunities: Annotated[
+        list[Opportunity], Meta(description="What its operations could compete for or feed.")
+    ] = []
     changes: list[Difference]
     baseline: Annotated[
         Baseline, Meta(description="To be sent with the edited manifest in a re-import.")
@@ -284,6 +317,7 @@ class ImportRequest(
         ),
     ] = None
     baseline: Baseline | None = None
+    sampled: Sampled = {}
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -302,27 +336,13 @@ class ImportRequest(
         return f"ImportRequest(kind={self.kind!r}, ...)"
 
 
-class AwaitedField(Struct, frozen=True):
-    """A field that keeps a listing from going live."""
-
-    name: str
-    status: Annotated[
-        Literal["proposed", "rejected", "displaced"],
-        Meta(
-            description="`displaced`: the name has come to mean something other than what was "
-            "proposed."
-        ),
-    ]
-    reason: str | None = None
-
-
 class ImportedListing(Struct, frozen=True, kw_only=True):
     """Where a listing's latest import stands."""
 
     name: Annotated[str, Meta(description="ACCOUNT/NAME")]
     version: str
     status: ImportStatus
-    awaited_fields: list[AwaitedField]
+    awaited_fields: Annotated[list[str], Meta(description="Empty: no import waits.")]
     problem: Annotated[str | None, Meta(description="Why it has stalled, and the way out.")]
     imported_at: datetime
 
@@ -351,6 +371,11 @@ class Approvals(Struct, frozen=True, forbid_unknown_fields=True):
     """Proposals to approve together."""
 
     names: Annotated[tuple[FieldName, ...], Meta(max_length=limits.PROPOSALS_PER_ACCOUNT)]
+    digests: Annotated[
+        dict[FieldName, Label],
+        Meta(max_length=limits.PROPOSALS_PER_ACCOUNT),
+        Meta(description="By name, the digest of each proposal as it was read."),
+    ] = {}
 
 
 def _require_sendable(credential: str) -> None:

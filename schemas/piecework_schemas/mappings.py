@@ -235,7 +235,7 @@ class Mapping:
         shaped: dict[str, Any] = {}
         for route in self._inputs:
             if route.field in input:
-                _put(shaped, route.path, route.convert(input[route.field]))
+                put_at(shaped, route.path, route.convert(input[route.field]))
         return shaped
 
     def from_agent(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -246,7 +246,7 @@ class Mapping:
         return {
             route.field: route.convert(value)
             for route in self._outputs
-            if (value := _get(data, route.path, read)) is not None
+            if (value := value_at(data, route.path, read)) is not None
         }
 
     def excerpts(self) -> set[str]:
@@ -261,7 +261,7 @@ class Mapping:
 
     def nulls_in(self, data: dict[str, Any]) -> list[str]:
         """The declared outputs that the agent gave as null, and did not just leave out."""
-        holders = ((route, _get(data, route.path[:-1])) for route in self._outputs)
+        holders = ((route, value_at(data, route.path[:-1])) for route in self._outputs)
         return [
             route.field
             for route, holder in holders
@@ -312,7 +312,7 @@ def json_in(text: str) -> Any:
         return None
 
 
-def _get(value: Any, path: Path, read: Callable[[str], Any] = str) -> Any:
+def value_at(value: Any, path: Path, read: Callable[[str], Any] = str) -> Any:
     """Where the path goes on into a text, `read` says what that holds."""
     for part in path:
         value = read(value) if isinstance(value, str) else value
@@ -323,10 +323,10 @@ def _get(value: Any, path: Path, read: Callable[[str], Any] = str) -> Any:
     return value
 
 
-def _put(container: Any, path: Path, value: object) -> None:
+def put_at(container: Any, path: Path, value: object) -> None:
     """The manifest's own check has made sure that no two paths collide."""
     for part, next_part in pairwise(path):
-        if _get(container, (part,)) is None:
+        if value_at(container, (part,)) is None:
             _set(container, part, [] if isinstance(next_part, int) else {})
         container = container[part]
     _set(container, path[-1], value)

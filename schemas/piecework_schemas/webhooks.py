@@ -36,6 +36,7 @@ EventType = Literal[
     "listing.quarantined",
     "quarantine.updated",
     "field.proposed",
+    "field.promoted",
     "listing.live",
     "listing.stalled",
     "version.live",

@@ -28,7 +28,7 @@ ROUTES_WITHOUT_A_COMMAND = {
     "GET /v1/topups/{id}/return": "Stripe sends a browser there",
     "GET /v1/statements/{book}/{month}/lines": "`statements download` has the same lines",
     "GET /v1/tasks/{id}/events": "`tasks watch` reads it while a task runs: see test_ordering",
-    "POST /v1/proposals/approve": "`imports approve` posts it for an import that waits",
+    "POST /v1/proposals/approve": "`fields approve` does the same for one proposal",
 }
 FILES = {
     "page.html": "<title>A page</title>",

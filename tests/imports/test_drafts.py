@@ -57,7 +57,7 @@ def test_a_sure_match_is_applied(name, schema, field, basis):
 @pytest.mark.parametrize(
     ("name", "schema", "field", "doubt"),
     [
-        ("url", TEXT, "page_url", "names differ"),
+        ("url", TEXT, "page_url", "formats"),
         ("writer", described("Who wrote the web page."), "page_author", "names differ"),
         ("message", described("The commit message."), "message", "commit message"),
         ("language", TEXT, "language", "formats"),
@@ -80,7 +80,7 @@ def test_a_doubtful_match_is_listed_and_applied_only_when_accepted(name, schema,
     assert offers(draft)["read_page"]["inputs"] == [name]
     assert offers(accepted)["read_page"]["inputs"] == [field]
     declared = {it["name"]: it.get("same_as") for it in offers(accepted)["read_page"]["fields"]}
-    assert declared == {"done": None} | ({name: field} if name != field else {})
+    assert declared == {"done": None, "other_text": None} | ({name: field} if name != field else {})
 
 
 def test_an_accepted_match_converts_the_agents_type_and_unit():

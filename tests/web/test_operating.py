@@ -2,14 +2,9 @@
 
 import re
 
-from msgspec.structs import replace
 from playwright.async_api import expect
 
-from piecework.server.accounts.authentication import OPERATOR
-from piecework.server.dictionary import proposals
-from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.web import operating
-from piecework_schemas.fields import FieldProposal
 from tests.harness import Party, failure, ok, problem
 from tests.harness.clocks import SkippingClock
 from tests.harness.payouts import Town, owed
@@ -22,16 +17,6 @@ from tests.tasks.test_effects import sell_with_undo
 async def propose(seller, name, description=HOSTILE, **keys):
     proposal = {"name": name, "description": description, "schema": {"type": "boolean"}}
     await seller.send("/v1/fields", proposal | keys)
-
-
-async def propose_together(seller, names):
-    """As an import of an earlier release did."""
-    inner, account = seller.market.inner, await seller.read("/v1/account")
-    caller = replace(OPERATOR, account_id=account["id"], account_name=seller.name, operator=False)
-    fields = [FieldProposal(name, "A switch.", {"type": "boolean"}) for name in names]
-    async with inner.cache.change() as change:
-        edit = DictionaryChange(change, inner.dictionary, caller, inner.clock.now())
-        await proposals.propose(edit, *fields)
 
 
 async def test_the_operator_clears_what_waits(market, seller, customer, browse):
@@ -133,19 +118,24 @@ async def test_accounts_and_cases_are_the_operators_alone(deployment, market, cu
     assert shown == (await market.audit())["problems"] != []
 
 
-async def test_a_batch_of_proposals_is_approved_at_once(market, seller, rival, read):
-    await propose_together(seller, [f"glaze_{n}_on" for n in range(30)])
+async def test_only_the_proposal_that_was_read_is_approved(market, seller, rival, read):
+    await propose(seller, "glaze")
     await propose(rival, "is_waterproof")
     reader = await read(market, market.operator)
     await reader.open("/operate/fields?proposer=acme")
-    assert "is_waterproof" not in reader.text
+    assert "Review is_waterproof" not in reader.text
     assert await reader.submit("/operate/fields") == 400
-    await propose(seller, "came_later")
+    await reader.open("/operate/fields/glaze")
+    await seller.delete("/v1/proposals/glaze")
+    changed = {"name": "glaze", "description": "A switch.", "schema": {"type": "string"}}
+    digest = (await seller.send("/v1/fields", changed))["digest"]
 
-    await reader.submit("/operate/field-batches")
+    assert await reader.submit("/operate/fields/glaze/approve") == 409
+    assert (await market.operator.post("/v1/fields/glaze/approve")).status_code == 409
+    await market.operator.send(f"/v1/fields/glaze/approve?digest={digest}")
 
     waiting = (await market.operator.read("/v1/proposals"))["items"]
-    assert [each["name"] for each in waiting] == ["is_waterproof", "came_later"]
+    assert [each["name"] for each in waiting] == ["is_waterproof"]
     await reader.open(here := "/operate/fields/is_waterproof")
     assert await reader.submit(f"{here}/merge", replaced_by="text") == 409
     assert (await rival.read("/v1/fields/is_waterproof"))["status"] == "proposed"

@@ -1,6 +1,6 @@
 """The dictionary and the contracts that a draft must fit, as one account sees them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.fields import Field
@@ -17,7 +17,7 @@ class DraftContext:
         account: str | None = None,
         is_own_id: Callable[[str], bool] = lambda _: True,
         contracts: Mapping[str, ContractTerms] = {},
-        on_sale: Collection[str] = (),
+        on_sale: Mapping[str, bool] = {},
         breach: Callable[[Capability], str | None] = lambda _: None,
     ) -> None:
         #: By field, what agents often call it.
@@ -28,7 +28,7 @@ class DraftContext:
         #: Whether a capability with this id may have own fields.
         self.is_own_id = is_own_id
         self.contracts = contracts
-        #: The ids that some public listing offers.
+        #: For each id that some public listing offers, whether rivals may offer it too.
         self.on_sale = on_sale
         #: Why a capability may not be offered under its id.
         self.breach = breach

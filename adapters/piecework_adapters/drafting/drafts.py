@@ -20,8 +20,10 @@ from piecework_adapters.drafting.edits import Routes, head_of, runtime_of, terms
 from piecework_adapters.drafting.field_names import FieldMatch, FieldNamer, foreign_fields
 from piecework_adapters.drafting.manifest_yaml import largest_bytes
 from piecework_adapters.drafting.names import capability_id, prose, stems_of
+from piecework_adapters.drafting.opportunities import Opportunities
+from piecework_adapters.drafting.samples import with_sampled
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge, quoted
 from piecework_schemas.imports import (
     Baseline,
     Difference,
@@ -31,8 +33,15 @@ from piecework_schemas.imports import (
     Outline,
     Skipped,
 )
-from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, Visibility
+from piecework_schemas.manifests import (
+    DEFAULT_TIMEOUT_SECONDS,
+    Capability,
+    Manifest,
+    Visibility,
+    unnamed_effect,
+)
 from piecework_schemas.money import Money
+from piecework_schemas.opportunities import Opportunity, is_opportunity
 from piecework_schemas.prices import Price
 
 _DEFAULT_PRICE = Money(10_000)
@@ -57,7 +66,11 @@ def draft(
     `keyed_as` is the listing's present visibility, if a credential is stored for it.
     """
     try:
-        return _Drafter(agent, name, request, context, keyed_as).draft()
+        earlier = request.baseline.sampled if request.baseline and request.edited else {}
+        request = replace(request, sampled=earlier | request.sampled)
+        return _Drafter(
+            with_sampled(agent, request.sampled), name, request, context, keyed_as
+        ).draft()
     except RecursionError:
         raise _too_deep() from None
 
@@ -105,12 +118,16 @@ class _Drafter:
         outlines = {name: self._edited(name, outline) for name, outline in fresh.items()}
         self._choose(outlines)
         head = self._head()
-        manifest = self._manifest(head, outlines, self._resolved(outlines, fresh))
+        resolved = self._resolved(outlines, fresh)
+        self._by_hand = [*self._following(outlines)]
+        manifest, opportunities = self._accepting(self._manifest(head, outlines, resolved))
         draft = Draft(
             manifest=manifest,
+            proposed_fields=[],
             skipped=self._skipped(),
             warnings=[*self._warnings, *self._agent.warnings, *self._resolver.warnings],
             matches=_field_matches(self._operations, outlines, self._namer),
+            opportunities=opportunities,
             changes=self._changes(manifest, outlines),
             baseline=self._baseline(fresh, outlines),
         )
@@ -180,6 +197,29 @@ class _Drafter:
                 self._failed[name] = fault.detail
                 del outlines[name]
         return capabilities
+
+    def _following(self, outlines: dict[str, Outline]) -> Iterator[Outline]:
+        """The other capabilities. One that offers an operation under a second id follows it."""
+        operations = {each.name: each for each in self._operations if each.name in outlines}
+        for other in self._by_hand:
+            name = next((n for n, it in self._before.items() if it.route == other.route), None)
+            if name is None:
+                yield other
+            elif name in operations and edits.has_inputs_for(other, operations[name]):
+                set_price(other, operations[name], self._request.choices)
+                if outlines[name].terms["effects"] and not other.terms["effects"]:
+                    effects.declare(other, [unnamed_effect(other.id)])
+                yield replace(other, route=outlines[name].route)
+            else:
+                self._warnings.append(f'"{other.id}" is left out, as its operation has changed.')
+
+    def _accepting(self, manifest: Manifest | None) -> tuple[Manifest | None, list[Opportunity]]:
+        """The manifest with the opportunities that were accepted, and those that remain."""
+        if not manifest:
+            return None, []
+        if accepted := [*filter(is_opportunity, self._request.choices.accept)]:
+            manifest = Opportunities(manifest, self._context).accept(accepted)
+        return manifest, Opportunities(manifest, self._context).with_others()
 
     def _fresh_head(self) -> dict[str, Any]:
         agent = self._agent
@@ -251,6 +291,9 @@ class _Drafter:
             included=sorted(self._destructive & self._asked_for & outlines.keys()),
             unconfirmed=sorted((self._destructive - self._asked_for) & outlines.keys()),
             withheld=sorted(n for n, why in self._left_out.items() if why == choices.DESTRUCTIVE),
+            sampled={
+                name: it for name, it in self._request.sampled.items() if it and name in outlines
+            },
             is_visibility_set=self._is_visibility_set,
         )
 
@@ -296,6 +339,8 @@ def _review_warnings(
             f"Doubtful matches were not applied, for {len(doubtful)} of the agent's names. "
             "Take one with --accept NAME or --map NAME=FIELD, or edit the manifest."
         )
+    for name in (name for name, found in request.sampled.items() if not found):
+        yield f"The sample of {quoted(name)} showed no JSON beyond what its source describes."
     if request.choices.price is None and not request.edited:
         yield f"No price was given, so each call costs {default_price}. Set one with --price."
     yield from _presumed_effects(draft, manifest, operations)

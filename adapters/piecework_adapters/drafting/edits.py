@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from piecework_adapters.connectors.agents import ForeignAgent
+from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidManifest, quoted
 from piecework_schemas.fields import OwnField
@@ -95,6 +95,12 @@ def used_fields(outline: Outline) -> dict[str, OwnField]:
     )
     own = {name: outline.fields[name] for name in names if name in outline.fields}
     return own | {name: each for name, each in outline.fields.items() if each.same_as in names}
+
+
+def has_inputs_for(outline: Outline, operation: Operation) -> bool:
+    """Whether it sends all that the operation needs."""
+    sent = {slot.path for slot in outline.slots["input"].values()}
+    return all(each.path in sent for each in operation.inputs if each.required)
 
 
 def terms_of(capability: Capability) -> _Plain:

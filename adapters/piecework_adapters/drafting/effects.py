@@ -29,13 +29,13 @@ def reconcile(merged: Outline, base: Outline | None, edited: Outline, fresh: Out
         if edited.terms.get("read_only"):
             declare_none(merged)
         else:
-            _set(merged, terms["effects"])
+            declare(merged, terms["effects"])
     elif fresh.terms["effects"] and not (terms["effects"] or terms.get("read_only")):
         # Deleting the effects that an import wrote declares that there are none.
         if base and base.terms["effects"] and "read_only" not in edited.terms:
             declare_none(merged)
         else:
-            _set(merged, fresh.terms["effects"])
+            declare(merged, fresh.terms["effects"])
 
 
 def fit_to(contract: ContractTerms, outline: Outline, operation: Operation | None) -> None:
@@ -43,11 +43,11 @@ def fit_to(contract: ContractTerms, outline: Outline, operation: Operation | Non
     unnamed = [unnamed_effect(outline.id)]
     if contract.effects:
         if not (outline.terms.get("read_only") and list(contract.effects) == unnamed):
-            _set(outline, list(contract.effects))
+            declare(outline, list(contract.effects))
     elif outline.terms["effects"] and operation and operation.effects == "unknown":
-        _set(outline, unnamed)
+        declare(outline, unnamed)
 
 
-def _set(outline: Outline, effects: list[str]) -> None:
+def declare(outline: Outline, effects: list[str]) -> None:
     others = {key: value for key, value in outline.terms.items() if key != "read_only"}
     outline.terms = others | {"effects": effects}

@@ -56,21 +56,28 @@ class FieldNamer:
                 place = FieldLocation(operation, role, foreign)
                 name, verdict = self._verdict(place, context, earlier, taken)
                 if role == "input" and foreign.required:
-                    input_fields.append((*verdict.suggestions, verdict)[0].field)
+                    likeliest = (each.field for each in verdict.suggestions)
+                    input_fields.append(next(likeliest, verdict.field))
                 elif role == "output" and is_catch_all(foreign):
                     found = self._matcher.suggest_content(foreign, context, input_fields)
                     verdict = verdict._replace(suggestions=tuple(found))
                 self.verdicts[operation.name, role, path] = verdict
                 if name not in taken and (verdict.basis == "own" or name != verdict.field):
-                    outline.fields[name] = self._declaration(name, verdict, place)
+                    outline.fields[name] = self._declaration(name, verdict, place, earlier)
                     taken.own.add(name)
                 taken[name] = taken[verdict.field] = foreign
                 taken.names[verdict.field] = name
                 outline.slots[role][path] = Slot(name, path, foreign.required)
 
-    def _declaration(self, name: str, verdict: FieldMatch, place: FieldLocation) -> OwnField:
+    def _declaration(
+        self, name: str, verdict: FieldMatch, place: FieldLocation, earlier: Outline | None
+    ) -> OwnField:
         field = self.definition(name, place)
-        return field if name == verdict.field else replace(field, own=False, same_as=verdict.field)
+        if name != verdict.field:
+            return replace(field, own=False, same_as=verdict.field)
+        # That the dictionary has gained its name is no change in the source.
+        before = earlier.fields.get(name) if earlier else None
+        return replace(field, own=before.own) if before and not before.same_as else field
 
     def definition(self, name: str, place: FieldLocation) -> OwnField:
         operation, role, foreign = place

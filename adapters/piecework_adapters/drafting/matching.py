@@ -108,6 +108,9 @@ class Matcher:
             scores[field] = max(scores.get(field, score), score)  # type: ignore[assignment]
         if same := self._same_name(name):
             scores[same[0]] = same[1]
+        # Many answers have a summary of themselves, and few of a text that was given.
+        if (name, role) == ("summary", "output") and same and "summar" not in stems_in(context):
+            scores[same[0]] = _OTHER_NAME, "name"
         found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
         return _likeliest(_without_ties([each for each in found if each]))
 
@@ -243,7 +246,9 @@ def _weighed(
     doubt = (_doubt_of_name(foreign, role, traits) if is_same_name else None) or found.doubt
     if doubt and (is_same_name or found.type or found.unit):
         confidence *= _DOUBTED
-    if not is_same_name:
+    if snake_case(foreign.name) == traits.field.name:
+        doubt = doubt or (None if is_same_name else "The operation does not say that it gives one.")
+    elif not is_same_name:
         doubt = f"The names differ. {doubt or ''}".strip()
     return Suggestion(traits.field.name, round(confidence, 2), basis, doubt, found.type, found.unit)
 

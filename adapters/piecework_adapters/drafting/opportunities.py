@@ -87,17 +87,21 @@ class Opportunities:
         #: The contracts that others offer, by each field that they need, and that they give.
         self._needing: defaultdict[str, list[str]] = defaultdict(list)
         self._giving: defaultdict[str, list[str]] = defaultdict(list)
-        for id in sorted(context.contracts.keys() & set(context.on_sale) - self._ids):
-            for name in context.contracts[id].inputs:
+        for id in sorted(context.contracts.keys() & context.on_sale.keys() - self._ids):
+            contract = context.contracts[id]
+            for name in contract.inputs:
                 self._needing[name].append(id)
-            self._giving[context.contracts[id].outputs[0]].append(id)
+            is_shared = context.approved.keys() >= {*contract.inputs, *contract.outputs}
+            if is_shared and context.on_sale[id]:
+                self._giving[contract.outputs[0]].append(id)
 
     def all(self) -> list[Opportunity]:
         return [_shown(id, plan) for id, plan in self._plans.items()]
 
     def with_others(self) -> list[Opportunity]:
         """Those that concern another capability. There are none if nothing else is on sale."""
-        return [each for each in self.all() if each.kind != "adopt"] if self._giving else []
+        found = self.all() if self._giving or self._needing else []
+        return [each for each in found if each.kind != "adopt"]
 
     def accept(self, ids: Collection[str]) -> Manifest:
         """Raises InvalidRequest. What has been accepted before is passed over."""
@@ -115,11 +119,6 @@ class Opportunities:
                 routes[plan.target] = routes[id]
         changed = {"capabilities": wire.to_plain([*capabilities.values()]), "runtime": runtime}
         return wire.convert(wire.to_plain(self._manifest) | changed, Manifest, InvalidManifest)
-
-    def rivals(self, ids: Collection[str]) -> dict[str, str]:
-        """By each id that these would compete under, the listing's own id for that operation."""
-        plans = (self._plans[id] for id in ids if id in self._plans)
-        return {plan.target: plan.capability.id for plan in plans if plan.kind == "compete"}
 
     def _plan(self, id: str) -> _Plan | None:
         if id in self._plans or self._is_taken(id):

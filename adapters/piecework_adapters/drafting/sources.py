@@ -31,7 +31,7 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
     # An SDK takes a second or more to load.
     calling = await asyncio.to_thread(kinds.calling, request.kind)
     try:
-        key = None if is_elsewhere else await _key_for_description(request, outbound)
+        key = None if is_elsewhere else await key_for(request, outbound)
         if key and request.oauth:
             secrets.add(key)
             source = replace(source, key_header=None)
@@ -42,7 +42,7 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
     return await asyncio.to_thread(secrets.redact_description, document)
 
 
-async def _key_for_description(request: ImportRequest, outbound: Outbound) -> str | None:
+async def key_for(request: ImportRequest, outbound: Outbound) -> str | None:
     """An OAuth client's secret is never sent in place of a token."""
     if not (client := request.oauth):
         return request.credential

@@ -65,6 +65,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     async with market.cache.change() as change:
         await proposals.add_starter_fields(change, market.dictionary, market.clock.now())
         await market.sign_in.retire_old_operator_keys(change)
+    await market.waiting_imports.settle(market.cache, market.clock.now())
     await market.reputation.start(background)
     await market.accuracy.start(background)
     await market.file_access.start(stack, background)
@@ -85,7 +86,6 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
 def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> None:
     """Every process runs them, and each job makes sure that its work is done once."""
     market.sign_in.start(background)
-    market.waiting_listings.start(background)
     market.example_runs.start(background, market.trials.run_version)
     market.rollouts.start(background)
     if market.stripe.api:

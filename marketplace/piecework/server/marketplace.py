@@ -82,9 +82,12 @@ from piecework.server.files.access import FileAccess
 from piecework.server.files.unfunded_quota import ROW_BYTES
 from piecework.server.imports import reviews
 from piecework.server.imports.credentials import UpstreamCredentials
-from piecework.server.imports.imported_listings import ImportedListings, WaitingListings
+from piecework.server.imports.imported_listings import ImportedListings
 from piecework.server.imports.importer import Importer
+from piecework.server.imports.matching import MatchingContexts
+from piecework.server.imports.opportunities import ListingOpportunities
 from piecework.server.imports.records import ImportHistory
+from piecework.server.imports.upgrade import WaitingImports
 from piecework.server.llm import Models
 from piecework.server.memory.conversations import Conversations
 from piecework.server.memory.customer_data import CustomerMemory
@@ -92,6 +95,7 @@ from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.automatic_quarantines import AutomaticQuarantines
+from piecework.server.oversight.common_fields import CommonFields
 from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.oversight.field_reviews import FieldReviews
@@ -357,6 +361,7 @@ class Marketplace:
             cache, clock, dictionary, self.models, require_storage, notices.announce
         )
         self.field_reviews = FieldReviews(cache, clock, dictionary, catalog)
+        self.common_fields = CommonFields(catalog, self.field_reviews, self.webhooks)
         self.releases = Releases(
             database=database,
             cache=cache,
@@ -457,10 +462,11 @@ class Marketplace:
             history=history,
             outbound=self.outbound,
         )
+        contexts = MatchingContexts(self.catalog, self.dictionary, self.models)
         self.importer = Importer(
             cache=self.cache,
             catalog=self.catalog,
-            dictionary=self.dictionary,
+            contexts=contexts,
             vault=self.vault,
             publisher=self.publisher,
             clock=self.clock,
@@ -474,21 +480,12 @@ class Marketplace:
             database=self.database, cipher=self.cipher, clock=self.clock, importer=self.importer
         )
         self.imported_listings = ImportedListings(
-            database=self.database,
-            cache=self.cache,
-            dictionary=self.dictionary,
-            credentials=self.upstream_credentials,
+            database=self.database, cache=self.cache, credentials=self.upstream_credentials
         )
-        self.waiting_listings = WaitingListings(
-            database=self.database,
-            cache=self.cache,
-            catalog=self.catalog,
-            dictionary=self.dictionary,
-            publisher=self.publisher,
-            clock=self.clock,
-            webhooks=self.webhooks,
-            history=history,
+        self.opportunities = ListingOpportunities(
+            self.database, self.cache, self.catalog, self.listings, contexts
         )
+        self.waiting_imports = WaitingImports(self.catalog, self.publisher, history, self.webhooks)
 
     def _build_billing(self) -> None:
         settings, database, clock = self.settings, self.database, self.clock

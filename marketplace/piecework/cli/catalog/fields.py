@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
+_digest_option = click.option("--digest", help="That of the definition which you read.")
+
 
 @click.group()
 def fields() -> None:
@@ -154,7 +156,7 @@ def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.fields import Proposal
 
     found = take(list_items_at(Proposal, "proposals", proposer=account), limit)
-    headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON")
+    headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON", "DIGEST")
     rows = [
         (
             each.name,
@@ -163,6 +165,7 @@ def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
             [near.name for near in each.near_duplicates],
             shortened(each.description),
             each.reason,
+            each.digest,
         )
         for each in found
     ]
@@ -171,15 +174,56 @@ def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
 
 @fields.command()
 @click.argument("name", metavar="FIELD")
+@_digest_option
 @json_option
-def approve(name: str, as_json: bool) -> None:
+def approve(name: str, digest: str | None, as_json: bool) -> None:
     """Approve a proposed field, as the operator.
 
     \b
     Examples:
       piecework fields approve shoe_size
     """
-    _decide(name, "approve", None, as_json)
+    _decide(name, "approve", None, as_json, digest=digest)
+
+
+@fields.command()
+@limit_option
+@json_option
+def common(limit: int | None, as_json: bool) -> None:
+    """List the own fields that several sellers declare alike, as the operator.
+
+    \b
+    Examples:
+      piecework fields common
+    """
+    from piecework_schemas.opportunities import CommonField
+
+    found = take(list_items_at(CommonField, "common-fields"), limit)
+    rows = [
+        (it.name, it.schema["type"], it.sellers, it.digest, shortened(it.description))
+        for it in found
+    ]
+    headings = ("FIELD", "TYPE", "SELLERS", "DIGEST", "DESCRIPTION")
+    print_list(found, as_json, headings, rows, "No two sellers declare a field alike.")
+
+
+@fields.command()
+@click.argument("common_name", metavar="FIELD")
+@click.option("--name", help="Its name in the dictionary. By default, the sellers' own.")
+@click.option("--description", help="By default, the one that most of them give.")
+@_digest_option
+@json_option
+def promote(common_name: str, as_json: bool, **promotion: str | None) -> None:
+    """Add a common field to the dictionary and offer it to its sellers, as the operator.
+
+    \b
+    Examples:
+      piecework fields promote shoe_size
+    """
+    from piecework_schemas.fields import Field
+
+    field = request("POST", Field, "common-fields", common_name, "promote", body=promotion)
+    (print_json if as_json else _print_field)(field)
 
 
 @fields.command()
@@ -216,15 +260,16 @@ def reject(name: str, reason: str, as_json: bool) -> None:
     "--into", "replaced_by", required=True, metavar="FIELD", help="The field that it equals."
 )
 @click.option("--reason", help="Why, for its proposer.")
+@_digest_option
 @json_option
-def merge(name: str, as_json: bool, **merger: str | None) -> None:
+def merge(name: str, digest: str | None, as_json: bool, **merger: str | None) -> None:
     """Accept a proposal as another name for a field, as the operator.
 
     \b
     Examples:
       piecework fields merge headline --into page_title
     """
-    _decide(name, "merge", merger, as_json)
+    _decide(name, "merge", merger, as_json, digest=digest)
 
 
 @fields.command()
@@ -343,10 +388,10 @@ def _print_proposal(proposal: "Proposal") -> None:
         )
 
 
-def _decide(name: str, decision: str, body: object, as_json: bool) -> None:
+def _decide(name: str, decision: str, body: object, as_json: bool, **query: object) -> None:
     from piecework_schemas.fields import Field
 
-    field = request("POST", Field, "fields", name, decision, body=body)
+    field = request("POST", Field, "fields", name, decision, body=body, **query)
     (print_json if as_json else _print_field)(field)
 
 

@@ -1,5 +1,6 @@
 """The `import`, `imports` and `credentials` commands."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,13 +14,10 @@ from piecework.cli.exit_codes import ExitCode
 from piecework.cli.install import require_full_install
 from piecework.cli.options import FILE, combine_options, json_option, limit_option, yes_option
 from piecework.cli.output import (
-    counted,
     print_details,
     print_done,
     print_json,
     print_list,
-    print_table,
-    shortened,
 )
 from piecework.cli.terminal import confirm, has_terminal, show_progress
 
@@ -47,7 +45,11 @@ choice_options = combine_options(
     _repeated("--exclude", metavar="OPERATION", help="Leave it out."),
     _repeated("--read-only", metavar="OPERATION", help="It changes nothing, so may be retried."),
     _repeated("--as", "offer_as", metavar="OPERATION=CAPABILITY", help="Compete under an id."),
-    _repeated("--accept", metavar="[OPERATION:]NAME", help="Take its likeliest match."),
+    _repeated("--accept", metavar="[OPERATION:]NAME", help="Take a match, or an opportunity."),
+    _repeated(
+        "--sample", "samples", metavar="OPERATION[=JSON]", help="Call it to type its answer."
+    ),
+    _repeated("--sample-effects", metavar="OPERATION", help="Sample it although it has effects."),
     _repeated("--map", "fields", metavar="[OPERATION:]NAME=FIELD", help="Use this field."),
 )
 
@@ -79,7 +81,11 @@ def take_oauth_client(options: dict[str, Any]) -> dict[str, str] | None:
 
 
 def choices_from(
-    meters: tuple[str, ...], offer_as: tuple[str, ...], fields: tuple[str, ...], **plain: object
+    meters: tuple[str, ...],
+    offer_as: tuple[str, ...],
+    fields: tuple[str, ...],
+    samples: tuple[str, ...],
+    **plain: object,
 ) -> dict[str, object]:
     """`Choices`, in plain values."""
     rates = {name: rate.partition("/") for name, rate in _pairs("--meter", meters).items()}
@@ -90,7 +96,17 @@ def choices_from(
         },
         "offer_as": _pairs("--as", offer_as),
         "fields": _pairs("--map", fields),
+        "samples": dict(map(_sample, samples)),
     }
+
+
+def _sample(given: str) -> tuple[str, object]:
+    operation, _, input = given.partition("=")
+    try:
+        return operation, json.loads(input or "{}")
+    except (ValueError, RecursionError):
+        example = 'forecast={"city": "Oslo"}'
+        raise click.BadParameter(f"write it like '{example}'", param_hint="--sample") from None
 
 
 def read_credential(variable: str | None, asks: bool) -> str | None:
@@ -179,8 +195,12 @@ def import_(
             require_full_install("--dry-run without --online")
             from piecework.cli.importing.dry_run import draft_locally
 
-            imported = draft_locally(edited)
+            imported = draft_locally(edited, source)
         else:
+            if edited.is_local_program and edited.choices.samples:
+                from piecework.cli.importing.dry_run import sample_locally
+
+                edited = sample_locally(edited, source)
             imported = request("POST", Imported, "imports", body=edited)
     if manifest_file:
         drafts.save(imported, manifest_file)
@@ -194,12 +214,12 @@ def import_(
 
 @click.group()
 def imports() -> None:
-    """See what imported listings wait for.
+    """See your imports, and what your listings could compete for or feed.
 
     \b
     Examples:
       piecework imports show pets
-      piecework imports approve acme/pets
+      piecework imports opportunities pets
     """
 
 
@@ -207,7 +227,7 @@ def imports() -> None:
 @limit_option
 @json_option
 def list_imports(limit: int | None, as_json: bool) -> None:
-    """List your imports. The operator also sees all that are not live.
+    """List your imports.
 
     \b
     Examples:
@@ -216,17 +236,15 @@ def list_imports(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.imports import ImportedListing
 
     found = take(list_items_at(ImportedListing, "imports"), limit)
-    rows = [(each.name, each.version, each.status, len(each.awaited_fields)) for each in found]
-    print_list(
-        found, as_json, ("LISTING", "VERSION", "STATUS", "AWAITED FIELDS"), rows, "No imports."
-    )
+    rows = [(each.name, each.version, each.status) for each in found]
+    print_list(found, as_json, ("LISTING", "VERSION", "STATUS"), rows, "No imports.")
 
 
 @imports.command()
 @click.argument("listing")
 @json_option
 def show(listing: str, as_json: bool) -> None:
-    """Say whether an import is live, and what it waits for if not.
+    """Say whether an import is live, and why not if it has stalled.
 
     \b
     Examples:
@@ -238,34 +256,45 @@ def show(listing: str, as_json: bool) -> None:
     found = request("GET", ImportedListing, *_import_path(listing))
     if as_json:
         return print_json(found)
-    if rows := [(each.name, each.status, each.reason) for each in found.awaited_fields]:
-        print_table(("FIELD", "STATUS", "REASON"), rows, "")
     return print_import_status(found)
 
 
 @imports.command()
 @click.argument("listing")
-@yes_option
 @json_option
-def approve(listing: str, yes: bool, as_json: bool) -> None:
-    """Show and approve all the proposals that a listing waits for, as the operator.
+def opportunities(listing: str, as_json: bool) -> None:
+    """List what a listing of yours could compete for, feed or adopt.
 
     \b
     Examples:
-      piecework imports approve acme/pets
+      piecework imports opportunities pets
     """
-    from piecework_schemas.fields import Field
-    from piecework_schemas.imports import Approvals, ImportedListing
+    from piecework.cli.importing.reports import OPPORTUNITY_HEADINGS, opportunity_rows
+    from piecework_schemas.opportunities import Opportunity
     from piecework_schemas.pages import Page
 
-    awaited = request("GET", ImportedListing, *_import_path(listing)).awaited_fields
-    names = tuple(each.name for each in awaited if each.status == "proposed")
-    if names:
-        confirm(
-            f"Approve {counted(len(names), 'field')}?", yes, lambda: _print_proposals(set(names))
-        )
-    approved = request("POST", Page[Field], "proposals", "approve", body=Approvals(names)).items
-    print_done(f"Approved {counted(len(approved), 'field')}.", {"approved": names}, as_json)
+    found = request("GET", Page[Opportunity], *listing_segments(listing), "opportunities").items
+    print_list(
+        found, as_json, OPPORTUNITY_HEADINGS, opportunity_rows(found), "Nothing is on offer."
+    )
+
+
+@imports.command()
+@click.argument("listing")
+@click.argument("ids", nargs=-1, required=True, metavar="OPPORTUNITY...")
+@json_option
+def accept(listing: str, ids: tuple[str, ...], as_json: bool) -> None:
+    """Publish a listing's next version with these opportunities taken.
+
+    \b
+    Examples:
+      piecework imports accept words count:compete:text.count_words
+    """
+    from piecework_schemas.listings import Listing
+
+    path = (*listing_segments(listing), "opportunities")
+    published = request("POST", Listing, *path, body={"accept": ids})
+    print_done(f"Accepted, and published as a new version of {published.name}.", published, as_json)
 
 
 @imports.command()
@@ -273,7 +302,7 @@ def approve(listing: str, yes: bool, as_json: bool) -> None:
 @yes_option
 @json_option
 def withdraw(listing: str, yes: bool, as_json: bool) -> None:
-    """Give up an import that is not live yet.
+    """Give up an import that has stalled.
 
     \b
     Examples:
@@ -357,22 +386,6 @@ def delete(listing: str, yes: bool, as_json: bool) -> None:
     confirm(f"Delete the credential of {listing}?", yes)
     request("DELETE", NoneType, *_credential_path(listing))
     print_done(f"{listing} has no credential now.", {"name": listing, "deleted": True}, as_json)
-
-
-def _print_proposals(names: set[str]) -> None:
-    from piecework_schemas.fields import Proposal
-
-    rows = [
-        (
-            each.name,
-            each.schema.get("type"),
-            shortened(each.description),
-            [alike.name for alike in each.near_duplicates if alike.status == "approved"],
-        )
-        for each in list_items_at(Proposal, "proposals")
-        if each.name in names
-    ]
-    print_table(("FIELD", "TYPE", "DESCRIPTION", "NEAR-DUPLICATES"), rows, "")
 
 
 def _import_path(listing: str) -> tuple[str, ...]:

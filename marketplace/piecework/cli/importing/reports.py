@@ -5,10 +5,12 @@ from pathlib import Path
 
 import click
 
-from piecework.cli.output import counted, one_line, print_table, shortened
+from piecework.cli.output import one_line, print_table, shortened
 from piecework_schemas.imports import Imported, ImportedListing, Match
+from piecework_schemas.opportunities import Opportunity
 
 _ROWS = 40
+OPPORTUNITY_HEADINGS = ("OPPORTUNITY", "WOULD USE", "DOUBTS")
 
 
 def print_import(imported: Imported, manifest_file: Path | None) -> None:
@@ -17,8 +19,12 @@ def print_import(imported: Imported, manifest_file: Path | None) -> None:
     _section(("CAPABILITY", "PRICE", "EFFECTS", "NEEDS"), offers)
     _section(("MATCHED", "FIELD", "BY", "CONFIDENCE"), _matched(imported.matches))
     _section(("NOT APPLIED", "MAY BE", "CONFIDENCE", "DOUBT"), _doubtful(imported.matches))
-    own = {it.name: shortened(it.description) for each in capabilities for it in each.fields or ()}
+    declared = (it for each in capabilities for it in each.fields or () if not it.same_as)
+    own = {it.name: shortened(it.description) for it in declared}
     _section(("OWN FIELD", "DESCRIPTION"), list(own.items()))
+    _section(OPPORTUNITY_HEADINGS, opportunity_rows(imported.opportunities))
+    if imported.opportunities:
+        click.echo("To take an opportunity, import again with --accept and its id.\n")
     _section(("SKIPPED", "REASON"), [(each.name, each.reason) for each in imported.skipped])
     changes = [(each.action, each.capability, each.detail) for each in imported.changes]
     _section(("SINCE LAST TIME", "CAPABILITY", "WHAT"), changes)
@@ -33,12 +39,15 @@ def print_import_status(listing: ImportedListing) -> None:
     title = f"{listing.name} {listing.version}"
     if listing.status == "live":
         click.echo(f"{title} is live.")
-    elif listing.status == "stalled":
-        click.echo(f"{title} has stalled. {one_line(listing.problem)}")
     else:
-        awaited = counted(len(listing.awaited_fields), "field")
-        click.echo(f"{title} goes live once the operator approves {awaited}.")
-        click.echo(f"They do that with: piecework imports approve {listing.name}")
+        click.echo(f"{title} has stalled. {one_line(listing.problem)}")
+
+
+def opportunity_rows(found: Sequence[Opportunity]) -> list[tuple[object, ...]]:
+    return [
+        (it.id, [f"{name}={field}" for name, field in it.fields.items()], " ".join(it.doubts))
+        for it in found
+    ]
 
 
 def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:

@@ -1,7 +1,7 @@
 - name: document_url
   description: The address from which a document of any format, such as a PDF, can be downloaded.
   schema: &short {type: string, maxLength: 10000}
-  synonyms: [doc_url, pdf_url, url]
+  synonyms: [doc_url, pdf_url]
 
 - name: document_title
   description: The title of a document, such as a paper, an article or a note.
@@ -27,7 +27,7 @@
   description: How many pages a document has.
   schema: {type: integer, minimum: 0}
   unit: pages
-  synonyms: [page_count, num_pages, number_of_pages]
+  synonyms: [pdf_page_count]
 
 - name: file_name
   description: The name of a file with its extension, and without its folder.

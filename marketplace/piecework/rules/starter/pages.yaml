@@ -34,7 +34,7 @@
   description: What a reader would read on a web page, as plain text without menus, adverts or markup.
   schema: *long
   aliases: [main_text, article_text]
-  synonyms: [content, page_content, main_content]
+  synonyms: [main_content]
 
 - name: page_texts
   description: The main texts of several web pages, in the pages' order.

@@ -31,7 +31,6 @@
 - name: country_name
   description: The name of a country, written out.
   schema: *short
-  synonyms: [country]
 
 - name: country_code
   description: A country as its two-letter ISO 3166-1 code in capitals, such as "DE".

@@ -49,17 +49,16 @@
 - name: language_name
   description: A human language by its name written out, such as "Spanish".
   schema: *short
-  synonyms: [language]
 
 - name: locale_tag
   description: The language and region to present something for, as a BCP 47 tag such as "en-GB".
   schema: {type: string, pattern: "^[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8}){0,6}$"}
   synonyms: [locale]
 
-- name: domain_name
+- name: internet_domain
   description: An internet domain or host name, such as "example.org", with no scheme or path.
   schema: *short
-  synonyms: [domain, hostname, host_name]
+  synonyms: [domain, domain_name, hostname, host_name]
 
 - name: ip_address
   description: An IPv4 or IPv6 address, in its usual notation.

@@ -28,6 +28,7 @@ from piecework_schemas.fields import (
     Rejection,
 )
 from piecework_schemas.imports import Approvals
+from piecework_schemas.opportunities import CommonField, Promotion
 from piecework_schemas.pages import Page
 
 _FIELD = "/v1/fields/{name:str}"
@@ -35,6 +36,7 @@ _STATUSES = list(get_args(FieldStatus))
 _STATUS = query("status", "`approved` by default.", enum=_STATUSES)
 _PROPOSER = query("proposer", "Only those of the account with this name.")
 _WORDS = query("q", "Words that the name, aliases or description must all have.")
+_DIGEST = query("digest", "That of the proposal as it was read. Any other is then refused.")
 _DRY_RUN = query("dry_run", "Says what would change, and changes nothing.", type="boolean")
 
 
@@ -98,11 +100,10 @@ async def withdraw_proposal(request: ApiRequest, name: FromPath[str]) -> None:
     await request.market.proposals.withdraw(request.caller, name)
 
 
-@post(f"{_FIELD}/approve", status_code=200)
+@post(f"{_FIELD}/approve", status_code=200, reads=[_DIGEST])
 async def approve_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Approves a proposal. For the operator."""
-    async with request.market.field_reviews.editing(request.caller) as edit:
-        return edit.approve(name)
+    return (await request.market.field_reviews.approve(request.caller, {name: _digest(request)}))[0]
 
 
 @post("/v1/proposals/approve", status_code=200, takes=Approvals)
@@ -110,8 +111,8 @@ async def approve_fields(request: ApiRequest) -> Page[Field]:
     """Approves several proposals: all of them, or none. For the operator."""
     request.caller.require_operator("manage")
     approvals = await request.read(Approvals, limits.DOCUMENT_BYTES)
-    async with request.market.field_reviews.editing(request.caller) as edit:
-        return Page([edit.approve(name) for name in approvals.names], None)
+    digests = {name: approvals.digests.get(name) for name in approvals.names}
+    return Page(await request.market.field_reviews.approve(request.caller, digests), None)
 
 
 @post(f"{_FIELD}/reject", status_code=200, takes=Rejection)
@@ -122,11 +123,11 @@ async def reject_field(request: ApiRequest, name: FromPath[str]) -> Field:
         return edit.reject(name, rejection.reason)
 
 
-@post(f"{_FIELD}/merge", status_code=200, takes=Deprecation)
+@post(f"{_FIELD}/merge", status_code=200, takes=Deprecation, reads=[_DIGEST])
 async def merge_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Accepts a proposal as another name for an equivalent field. For the operator."""
     return await request.market.field_reviews.merge(
-        request.caller, name, await request.read(Deprecation)
+        request.caller, name, await request.read(Deprecation), _digest(request)
     )
 
 
@@ -165,6 +166,23 @@ async def import_dictionary(request: ApiRequest) -> Import:
     return Import(dry_run, changed("imported"), changed("amended"), changed("deprecated"))
 
 
+@get("/v1/common-fields", reads=PAGED)
+async def list_common_fields(request: ApiRequest) -> Page[CommonField]:
+    """The own fields that several sellers declare alike in public listings. For the operator."""
+    return await request.market.common_fields.page(request.caller, request.page_request())
+
+
+@post("/v1/common-fields/{name:str}/promote", takes=Promotion)
+async def promote_field(request: ApiRequest, name: FromPath[str]) -> Field:
+    """Adds a common field to the dictionary, and offers it to its sellers. For the operator."""
+    promotion = await request.read(Promotion)
+    return await request.market.common_fields.promote(request.caller, name, promotion)
+
+
+def _digest(request: ApiRequest) -> str | None:
+    return request.query_params.get(_DIGEST.name) or None
+
+
 async def _entry(request: ApiRequest, name: str) -> FieldEntry:
     return await request.market.fields.find(request.user, name)
 
@@ -184,6 +202,8 @@ ROUTES = tagged(
     merge_field,
     amend_field,
     deprecate_field,
+    list_common_fields,
+    promote_field,
     export_dictionary,
     import_dictionary,
 )

@@ -17,6 +17,8 @@ from piecework_schemas.imports import (
     Secret,
     StoredCredential,
 )
+from piecework_schemas.listings import Listing
+from piecework_schemas.opportunities import Acceptance, Opportunity
 from piecework_schemas.pages import Page
 
 _IMPORT = "/v1/imports/{account:str}/{name:str}"
@@ -37,7 +39,7 @@ async def import_agent(request: ApiRequest) -> Response[Imported]:
 
 @get("/v1/imports", reads=PAGED)
 async def list_imports(request: ApiRequest) -> Page[ImportedListing]:
-    """Lists one's imported listings, by name. The operator also sees all that are not live."""
+    """Lists one's imported listings, by name."""
     return await request.market.imported_listings.page(request.caller, request.page_request())
 
 
@@ -45,14 +47,31 @@ async def list_imports(request: ApiRequest) -> Page[ImportedListing]:
 async def get_import(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> ImportedListing:
-    """Whether a listing's latest import is live, and what it waits for if not."""
+    """Whether a listing's latest import is live, and why not if it has stalled."""
     return await request.market.imported_listings.get(request.caller, f"{account}/{name}")
 
 
 @delete(_IMPORT)
 async def withdraw_import(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> None:
-    """Gives up an import that is not live yet."""
+    """Gives up an import that has stalled."""
     await request.market.imported_listings.withdraw(request.caller, f"{account}/{name}")
+
+
+@get(f"{LISTING}/opportunities")
+async def list_opportunities(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[Opportunity]:
+    """What one's own listing could compete for, feed or adopt."""
+    return Page(await request.market.opportunities.of(request.caller, f"{account}/{name}"), None)
+
+
+@post(f"{LISTING}/opportunities", status_code=200, takes=Acceptance)
+async def accept_opportunities(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Listing:
+    """Publishes the listing's next version with these opportunities taken."""
+    caller, acceptance = request.caller, await request.read(Acceptance)
+    return await request.market.opportunities.accept(caller, f"{account}/{name}", acceptance)
 
 
 @put(_CREDENTIAL, takes=Secret)
@@ -86,6 +105,8 @@ ROUTES = tagged(
     list_imports,
     get_import,
     withdraw_import,
+    list_opportunities,
+    accept_opportunities,
     set_upstream_credential,
     get_upstream_credential,
     remove_upstream_credential,

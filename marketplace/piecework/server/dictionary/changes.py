@@ -44,6 +44,7 @@ class DictionaryChange:
         self.dictionary = dictionary
         self.caller = caller
         self.now = now
+        self.connection = change.connection
         self._change = change
         self._fields = {entry.name: entry.field for entry in dictionary.entries()}
         #: For each name and alias in use, the field that declares it.

@@ -33,22 +33,28 @@ async def near_duplicates(
 ) -> list[list[NearDuplicate]]:
     """For each proposal, the most similar fields among `known`."""
     if embedder and proposals:
-        await _embed([*proposals, *known], embedder)
+        await embed_fields([*proposals, *known], embedder)
     return await asyncio.to_thread(_compare, proposals, known)
 
 
-async def _embed(entries: list[FieldEntry], embedder: Embedder) -> None:
+async def embed_fields(entries: list[FieldEntry], embedder: Embedder) -> None:
     """Embeds their descriptions. If the model fails, they are still compared by their words."""
     due = [entry for entry in dict.fromkeys(entries) if entry.vector is None]
+    vectors = await embed_in_time([entry.field.description for entry in due], embedder)
+    for entry, vector in zip(due, vectors, strict=False):
+        entry.vector = vector
+
+
+async def embed_in_time(texts: list[str], embedder: Embedder) -> list[list[float]]:
+    """The vectors of as many of the first texts as the model gives before it fails or is late."""
+    vectors: list[list[float]] = []
     try:
         async with asyncio.timeout(EMBEDDING_SECONDS):
-            for start in range(0, len(due), _TEXTS_PER_EMBEDDING):
-                batch = due[start : start + _TEXTS_PER_EMBEDDING]
-                vectors = await embedder.embed([entry.field.description for entry in batch])
-                for entry, vector in zip(batch, vectors, strict=True):
-                    entry.vector = vector
+            for start in range(0, len(texts), _TEXTS_PER_EMBEDDING):
+                vectors += await embedder.embed(texts[start : start + _TEXTS_PER_EMBEDDING])
     except (ModelError, TimeoutError) as fault:
         log.warning("Fields are compared without embeddings for now (%r).", fault)
+    return vectors
 
 
 class _Name:
@@ -62,8 +68,6 @@ class _Features:
     def __init__(self, entry: FieldEntry) -> None:
         self.field = field = entry.field
         self.vector = entry.vector
-        #: The same for the proposals of one import, which has told them apart already.
-        self.batch = (entry.proposed_by, entry.proposed_at) if field.status == "proposed" else None
         self.words = words_in(field.description)
         self.names = [_Name(name) for name in (field.name, *field.aliases)]
 
@@ -81,9 +85,7 @@ def _nearest(proposal: _Features, others: Iterable[_Features]) -> list[NearDupli
     alike = [
         (other.field, likeness)
         for other in others
-        if other.field.name != proposal.field.name
-        and not (other.batch and other.batch == proposal.batch)
-        and (likeness := _similarity(proposal, other))
+        if other.field.name != proposal.field.name and (likeness := _similarity(proposal, other))
     ]
     return [
         NearDuplicate(field.name, field.description, field.status, tuple(likeness))

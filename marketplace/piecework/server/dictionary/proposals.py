@@ -1,11 +1,13 @@
 """Field proposals: a seller proposes a field, and it waits for the operator's review."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
-from sqlalchemy import delete
+from sqlalchemy import delete, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.rules.dictionary import require_distinct_aliases
 from piecework.rules.starter import starter_fields
@@ -15,14 +17,14 @@ from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.db.tables.market import field_events, fields
+from piecework.server.db.tables.market import field_events, fields, replaced_proposals
 from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.dictionary.dictionary import IN_USE, Dictionary, FieldEntry
 from piecework.server.dictionary.near_duplicates import near_duplicates
 from piecework.server.llm import Models
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, TooLarge, quoted
-from piecework_schemas.fields import Field, FieldProposal, NearDuplicate, Proposal
+from piecework_schemas.fields import Field, FieldProposal, NearDuplicate, Proposal, digest_of
 from piecework_schemas.pages import Page
 
 #: How long a proposal that nobody reviews keeps others from proposing its name.
@@ -69,6 +71,7 @@ class Proposals:
                 raise Conflict(f'"{name}" is approved, and may be in use. It cannot be withdrawn.')
             await change.connection.execute(delete(field_events).filter_by(field=name))
             await change.connection.execute(delete(fields).filter_by(name=name))
+            await _note_replaced(change.connection, name, self.clock.now())
             await change.touch("field", name)
 
     async def queue(
@@ -117,6 +120,7 @@ def _as_proposal(entry: FieldEntry, alike: list[NearDuplicate]) -> Proposal:
         **asdict(entry.field),
         proposed_by=entry.proposer,
         proposed_at=entry.proposed_at,
+        digest=digest_of(entry.field),
         near_duplicates=alike,
     )
 
@@ -132,15 +136,45 @@ async def add_starter_fields(change: Change, dictionary: Dictionary, now: dateti
     await edit.save()
 
 
-async def propose(edit: DictionaryChange, *proposals: FieldProposal) -> None:
-    for proposal in proposals:
-        if edit.in_use(proposal.name):
-            raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
-        if earlier := edit.dictionary.entry(proposal.name):
-            _require_released(earlier, edit.caller, edit.now)
-        edit.propose(proposal)
-    _require_room(edit.dictionary, edit.caller, len(proposals))
+async def propose(edit: DictionaryChange, proposal: FieldProposal) -> None:
+    if edit.in_use(proposal.name):
+        raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
+    if earlier := edit.dictionary.entry(proposal.name):
+        _require_released(earlier, edit.caller, edit.now)
+        if earlier.field.status == "proposed" and not edit.caller.operator:
+            await _note_replaced(edit.connection, proposal.name, edit.now)
+    edit.propose(proposal)
+    _require_room(edit.dictionary, edit.caller)
     await edit.save()
+
+
+async def approve_as_read(edit: DictionaryChange, digests: Mapping[str, str | None]) -> list[Field]:
+    """Approves each name, if its definition is the one that the operator read.
+
+    Without a digest, that is known only if the name has had no other proposal lately.
+    """
+    name = replaced_proposals.c.name
+    replaced = set(await edit.connection.scalars(select(name).where(name.in_(digests))))
+    for each, read in digests.items():
+        if not (entry := edit.dictionary.entry(each)) or entry.field.status != "proposed":
+            continue
+        if read != digest_of(entry.field) and (read or each in replaced):
+            raise Conflict(
+                f'The proposal for "{each}" has been replaced. Read it again with: piecework '
+                "fields proposals. Then give its digest with the approval."
+            )
+    return [edit.approve(each) for each in digests]
+
+
+async def _note_replaced(connection: AsyncConnection, name: str, now: datetime) -> None:
+    """A note is kept for as long as a proposal holds its name."""
+    is_old = replaced_proposals.c.replaced_at < now - PROPOSAL_HOLD
+    is_done = replaced_proposals.c.name.not_in(select(fields.c.name).filter_by(status="proposed"))
+    await connection.execute(delete(replaced_proposals).where(is_old, is_done))
+    note = insert(replaced_proposals).values(name=name, replaced_at=now)
+    await connection.execute(
+        note.on_conflict_do_update(index_elements=["name"], set_={"replaced_at": now})
+    )
 
 
 def _place_in_queue(entry: FieldEntry) -> str:
@@ -163,13 +197,13 @@ def _require_released(earlier: FieldEntry, caller: Caller, now: datetime) -> Non
         )
 
 
-def _require_room(dictionary: Dictionary, caller: Caller, more: int) -> None:
+def _require_room(dictionary: Dictionary, caller: Caller) -> None:
     waiting = sum(
         entry.proposed_by == caller.account_id and entry.field.status == "proposed"
         for entry in dictionary.entries()
     )
-    if more and waiting + more > limits.PROPOSALS_PER_ACCOUNT:
+    if waiting >= limits.PROPOSALS_PER_ACCOUNT:
         raise TooLarge(
-            f"This account has {waiting} proposals waiting, and {more} more would pass the limit "
+            f"This account has {waiting} proposals waiting, and 1 more would pass the limit "
             f"of {limits.PROPOSALS_PER_ACCOUNT}."
         )

@@ -41,11 +41,10 @@ class UpstreamCredentials:
         self._outbound = outbound
 
     async def set(self, caller: Caller, listing: str, secret: Secret) -> StoredCredential:
-        """It is for the endpoint of the waiting version, or else of the one on sale."""
+        """It is for the endpoint of the version on sale."""
         manifest = await self._own_manifest(caller, listing)
         if baseline := (await self._history.latest(listing))[1]:
             self._require_confirmed(listing, manifest, baseline)
-            self.require_confirmed_on_sale(listing, manifest, baseline, baseline)
         secret = self.completed(listing, manifest, secret, baseline)
         async with self._cache.change() as change:
             await self.put(change, listing, manifest, secret)
@@ -107,30 +106,6 @@ class UpstreamCredentials:
                 f"{listing} is public by default, so anyone could make calls with this credential. "
                 "Import it again with the credential, and with --visibility public if you mean "
                 "that."
-            )
-
-    def require_confirmed_on_sale(
-        self,
-        listing: str,
-        waiting: Manifest,
-        baseline: Baseline,
-        earlier: Baseline | None,
-    ) -> None:
-        """The version on sale is called with the credential while another waits for its fields."""
-        current = self._catalog.find(listing)
-        if not current or current.manifest == waiting or self._vault.origins(listing):
-            return
-        chosen = replace(earlier or baseline, is_visibility_set=True)
-        self._require_confirmed(listing, current.manifest, chosen)
-        kept = {each.id for each in waiting.capabilities if each.effects}
-        is_wider = current.manifest.visibility != waiting.visibility or any(
-            each.id not in kept for each in current.manifest.capabilities if each.effects
-        )
-        if is_wider and current.manifest.visibility != "private":
-            raise Conflict(
-                f"While the new version of {listing} waits for its fields, the version on sale "
-                "would be called with this credential, and it offers more. Import with the same "
-                "options but without the credential, and set that once the new version is live."
             )
 
     def _endpoint_on_sale(self, listing: str) -> str | None:

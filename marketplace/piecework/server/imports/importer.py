@@ -14,20 +14,18 @@ from msgspec.structs import asdict, replace
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog.catalog import Catalog
-from piecework.server.catalog.contracts import Contract, tool_name
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.releases import Releases
 from piecework.server.clock import Clock
-from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.files.unfunded_quota import UnfundedQuota
 from piecework.server.imports.credentials import UpstreamCredentials, endpoint_of
+from piecework.server.imports.matching import MatchingContexts
 from piecework.server.imports.records import ImportHistory, ImportRecord
 from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_adapters.connectors.origins import origin_of
-from piecework_adapters.drafting import sources
-from piecework_adapters.drafting.context import DraftContext
+from piecework_adapters.drafting import samples, sources
 from piecework_adapters.drafting.drafts import draft
 from piecework_adapters.drafting.names import listing_name
 from piecework_adapters.net.outbound import AddressRefused, Outbound
@@ -40,7 +38,7 @@ from piecework_schemas.errors import (
     quoted,
 )
 from piecework_schemas.imports import Baseline, Draft, Imported, ImportRequest, Secret
-from piecework_schemas.manifests import Capability, Manifest, Visibility
+from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.presentation import ListingEdit
 
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})")
@@ -56,7 +54,7 @@ class Importer:
         *,
         cache: ReplicatedCache,
         catalog: Catalog,
-        dictionary: Dictionary,
+        contexts: MatchingContexts,
         vault: CredentialVault,
         publisher: Publisher,
         clock: Clock,
@@ -69,7 +67,7 @@ class Importer:
         self._releases = releases
         self._cache = cache
         self._catalog = catalog
-        self._dictionary = dictionary
+        self._contexts = contexts
         self._vault = vault
         self._publisher = publisher
         self._clock = clock
@@ -109,9 +107,14 @@ class Importer:
         keyed_as = await self._visibility_if_keyed(listing)
         if not request.target and request.baseline and request.baseline.target:
             agent = await self._in_thread(partial(sources.read, request, document))
-        drafted = await self._in_thread(
-            partial(draft, agent, name, request, self._context(caller), keyed_as)
-        )
+        fields = (it for each in agent.operations for it in (*each.inputs, *each.outputs))
+        context = await self._contexts.of(caller, fields)
+        drafting = partial(draft, agent, name, context=context, keyed_as=keyed_as)
+        if request.choices.samples:
+            first = await self._in_thread(partial(drafting, samples.before_samples(request)))
+            first.baseline.token_endpoint = agent.token_endpoint
+            request = await self._sampled(listing, request, agent, first)
+        drafted = await self._in_thread(partial(drafting, request))
         drafted.baseline.token_endpoint = agent.token_endpoint
         request = self._with_whole_client(listing, request, drafted)
         if request.dry_run:
@@ -145,21 +148,17 @@ class Importer:
         async with self._thread_lock:
             return await asyncio.to_thread(work)
 
-    def _context(self, caller: Caller) -> DraftContext:
-        """A snapshot, because the dictionary and the catalog change while a thread drafts."""
-        entries, catalog = self._dictionary.entries(), self._catalog
-        contracts = {
-            id: by_account[caller.account_id].contract
-            for id, by_account in catalog.own_contracts.items()
-            if caller.account_id in by_account
-        } | catalog.contracts
-        tools = {tool_name(id): id for id in contracts}
-        return DraftContext(
-            (entry.field for entry in entries if entry.is_visible_to(None)),
-            account=caller.account_name,
-            is_own_id=partial(catalog.is_own_id, account_name=caller.account_name),
-            contracts=contracts,
-            breach=partial(_breach, contracts, tools, caller.account_name),
+    async def _sampled(
+        self, listing: str, request: ImportRequest, agent: ForeignAgent, drafted: Draft
+    ) -> ImportRequest:
+        """A sample is called as a task would be: at the listing's address, with its credential."""
+        manifest = self._publishable(request, drafted)
+        keyed = self._with_whole_client(listing, request, drafted)
+        stored = await self._vault.secret_of(listing, endpoint_of(manifest))
+        if stored and not request.credential:
+            keyed = replace(request, credential=stored.credential, oauth=stored.oauth)
+        return await samples.sampled(
+            request, agent, drafted, samples.over_http(keyed, self._outbound)
         )
 
     async def _submit(
@@ -180,7 +179,7 @@ class Importer:
                 await self._put_credential(change, listing, request, draft, manifest)
             included = [draft.baseline.ids[name] for name in draft.baseline.included]
             await self._vault.release(change, listing, included)
-        return Imported(**asdict(draft), listing=record.view(self._dictionary))
+        return Imported(**asdict(draft), listing=record.view())
 
     async def _put_credential(
         self, change: Change, listing: str, request: ImportRequest, draft: Draft, manifest: Manifest
@@ -216,7 +215,7 @@ class Importer:
         if replace(manifest, version=(latest := current.latest.manifest).version) == latest:
             return latest
         used = await self._catalog.history(change.connection, current.listing.id)
-        return replace(manifest, version=_unused(manifest.version, used))
+        return replace(manifest, version=unused_version(manifest.version, used))
 
     async def _record(
         self, change: Change, caller: Caller, manifest: Manifest, baseline: Baseline
@@ -227,8 +226,6 @@ class Importer:
             version=manifest.version,
             status="live",
             problem=None,
-            replaces_version_id=None,
-            awaited=[],
             imported_at=self._clock.now(),
         )
         await self._history.store(change.connection, record, manifest, baseline)
@@ -278,22 +275,12 @@ def _presentation(manifest: Manifest, agent: ForeignAgent) -> ListingEdit:
     return replace(manifest.presentation, title=title[: limits.TITLE_CHARS])
 
 
-def _unused(version: str, used: Collection[str]) -> str:
+def unused_version(version: str, used: Collection[str]) -> str:
     """Increments the version's last number. A date gets a suffix, so that it stays the same day."""
     while version in used:
         last = None if _DATE.fullmatch(version) else _LAST_NUMBER.fullmatch(version)
         version = f"{last[1]}{int(last[2]) + 1}" if last else f"{version[:50]}+1"
     return version
-
-
-def _breach(
-    contracts: dict[str, Contract], tools: dict[str, str], seller: str, capability: Capability
-) -> str | None:
-    if contract := contracts.get(capability.id):
-        return contract.breach(capability, seller)
-    if holder := tools.get(tool_name(capability.id)):
-        return f'id: as a tool it would have the name of "{holder}"'
-    return None
 
 
 def _is_same_kind(manifest: Manifest, request: ImportRequest) -> bool:

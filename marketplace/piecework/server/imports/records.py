@@ -1,45 +1,23 @@
-"""The `imports` table: each listing's latest import, its status, and the fields it waits for."""
+"""The `imports` table: each listing's latest import and its status."""
 
 from datetime import datetime
-from hashlib import sha256
-from typing import Any, Self
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Row, select, update
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.db.database import Database
 from piecework.server.db.encryption import Cipher
 from piecework.server.db.tables.market import imports
-from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
 from piecework_schemas import wire
-from piecework_schemas.fields import FieldProposal, fingerprint
 from piecework_schemas.imports import (
-    AwaitedField,
     Baseline,
     ImportedListing,
     ImportStatus,
 )
 from piecework_schemas.manifests import Manifest
-
-NOT_LIVE = imports.c.status != "live"
-
-
-class FieldDigest(Struct, frozen=True, array_like=True):
-    """Hashes of a field as it was proposed. They are small, as every catalog change reads them."""
-
-    name: str
-    values: str
-    meaning: str
-
-    @classmethod
-    def of(cls, field: FieldProposal) -> Self:
-        values = wire.encode(field.unit) + fingerprint(field.schema)
-        digests = (sha256(each).hexdigest()[:32] for each in (values, field.description.encode()))
-        return cls(field.name, *digests)
 
 
 class ImportRecord(Struct, frozen=True, kw_only=True):
@@ -50,20 +28,14 @@ class ImportRecord(Struct, frozen=True, kw_only=True):
     version: str
     status: ImportStatus
     problem: str | None
-    replaces_version_id: str | None
-    awaited: list[FieldDigest]
     imported_at: datetime
 
-    def awaited_fields(self, dictionary: Dictionary) -> list[AwaitedField]:
-        found = (_awaited(field, self.account_id, dictionary) for field in self.awaited)
-        return [field for field in found if field]
-
-    def view(self, dictionary: Dictionary) -> ImportedListing:
+    def view(self) -> ImportedListing:
         return ImportedListing(
             name=self.listing,
             version=self.version,
             status=self.status,
-            awaited_fields=self.awaited_fields(dictionary),
+            awaited_fields=[],
             problem=self.problem,
             imported_at=self.imported_at,
         )
@@ -74,16 +46,11 @@ RECORDS = select(*(imports.c[key] for key in ImportRecord.__struct_fields__)).or
 )
 
 
-def record_in(row: Row[*tuple[Any, ...]]) -> ImportRecord:
-    values: dict[str, Any] = row._asdict()
-    values["awaited"] = wire.load(row.awaited, list[FieldDigest])
-    return ImportRecord(**values)
-
-
 async def where(
     connection: AsyncConnection, *conditions: ColumnElement[bool]
 ) -> list[ImportRecord]:
-    return [record_in(row) for row in await connection.execute(RECORDS.where(*conditions))]
+    rows = await connection.execute(RECORDS.where(*conditions))
+    return [ImportRecord(**row._asdict()) for row in rows]
 
 
 async def find(connection: AsyncConnection, listing: str) -> ImportRecord | None:
@@ -114,7 +81,7 @@ class ImportHistory:
         baseline: Baseline,
     ) -> None:
         values = {key: getattr(record, key) for key in ImportRecord.__struct_fields__}
-        values["awaited"] = wire.encode(record.awaited)
+        values["awaited"] = b"[]"
         for key, document in {"manifest": manifest, "baseline": baseline}.items():
             values[key] = self._cipher.encrypt(wire.encode(document), record.listing)
         row = insert(imports).values(values)
@@ -123,47 +90,10 @@ class ImportHistory:
         )
 
     async def latest(self, listing: str) -> tuple[Manifest | None, Baseline | None]:
-        """The waiting manifest, or else the one on sale, and the last import's baseline."""
+        """The manifest on sale, or else that of a stalled import, and the last baseline."""
         current = self._catalog.find(listing)
         async with self._database.snapshot() as connection:
-            if not (record := await find(connection, listing)):
+            if not await find(connection, listing):
                 return current.manifest if current else None, None
             manifest, baseline = await self.contents(connection, listing)
-        if current and (record.status == "live" or current.id != record.replaces_version_id):
-            return current.manifest, baseline
-        return manifest, baseline
-
-
-async def set_status(connection: AsyncConnection, record: ImportRecord) -> None:
-    values = {"status": record.status, "problem": record.problem}
-    await connection.execute(
-        update(imports)
-        .where(imports.c.listing == record.listing)
-        .values(awaited=wire.encode(record.awaited), **values)
-    )
-
-
-def _awaited(field: FieldDigest, account_id: str, dictionary: Dictionary) -> AwaitedField | None:
-    entry, name = dictionary.entry(field.name), field.name
-    is_own = entry is not None and entry.proposed_by == account_id
-    if approved := dictionary.find(name):
-        if (entry and is_own and entry.field.status == "approved") or _is_same(field, approved):
-            return None
-        cause = "means something else" if approved.name == name else f'is now "{approved.name}"'
-        return AwaitedField(name, "displaced", f"It {cause}, which may not fit the agent's values.")
-    if not (entry and is_own):
-        return AwaitedField(name, "displaced", "Another account has proposed this name since.")
-    if entry.field.status == "rejected":
-        return AwaitedField(name, "rejected", entry.field.reason)
-    return AwaitedField(name, "proposed")
-
-
-def _is_same(field: FieldDigest, approved: FieldEntry) -> bool:
-    """Whether an approved field can stand for the proposed one.
-
-    Its schema and unit must be equal. So must its description, unless the operator defined the
-    field or merged the two.
-    """
-    is_operators_word = approved.name != field.name or approved.proposed_by == OPERATOR.account_id
-    kept = FieldDigest.of(approved.field)
-    return kept.values == field.values and (is_operators_word or kept.meaning == field.meaning)
+        return current.manifest if current else manifest, baseline

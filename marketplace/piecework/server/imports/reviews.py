@@ -28,10 +28,12 @@ from piecework_schemas.imports import (
     Kind,
     Match,
     OAuthClient,
+    Sampled,
     Skipped,
 )
 from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.names import new_id
+from piecework_schemas.opportunities import Opportunity
 
 
 class ReviewRequest(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,7 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
     url: str | None
     target: str | None
     choices: Choices
+    sampled: Sampled = {}
     oauth: OAuthClient | None = None
 
 
@@ -62,6 +65,7 @@ class DraftSummary(Struct, frozen=True, kw_only=True):
     changes: list[Difference]
     #: ACCOUNT/NAME, once it has been published.
     listing: str | None
+    opportunities: list[Opportunity] = []
 
 
 class Review(Struct, frozen=True):
@@ -121,6 +125,9 @@ class ImportReviews:
         """Drafts it again. It is published only if the manifest is the one that was reviewed."""
         request = await self._request(caller, review.id, asked)
         imported = await self._importer.run(caller, replace(request, dry_run=True))
+        # A sample is called once, however often the review is drafted again.
+        unsampled = replace(request.choices, samples={}, sample_effects=())
+        request = replace(request, choices=unsampled, sampled=imported.baseline.sampled)
         if publish and imported.manifest == review.draft.manifest:
             imported = await self._importer.run(caller, request)
         values = self._sealed(review.id, _columns(request, imported))
@@ -197,6 +204,7 @@ def _draft(imported: Imported) -> DraftSummary:
             if not field.same_as
         },
         matches=imported.matches,
+        opportunities=imported.opportunities,
         left_out=[each for each in imported.skipped if each.name in left_out],
         skipped=[each for each in imported.skipped if each.name not in left_out],
         warnings=imported.warnings,

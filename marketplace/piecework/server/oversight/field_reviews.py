@@ -1,13 +1,9 @@
 """The operator's review of fields, and what an edit does to the listings that use them."""
 
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Literal
-
-from msgspec import Struct
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
@@ -18,17 +14,10 @@ from piecework.server.clock import Clock
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.dictionary.proposals import approve_as_read
 from piecework_schemas.errors import Conflict
 from piecework_schemas.fields import Deprecation, Field, FieldUse
 from piecework_schemas.pages import Page
-
-
-class ProposalBatch(Struct, frozen=True):
-    """The waiting proposals that one account made at one moment, as an import does."""
-
-    proposer: str
-    proposed_at: datetime
-    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -51,21 +40,23 @@ class FieldReviews:
                 await edit.save()
                 await _reload_users(change, edit, self.catalog)
 
-    async def merge(self, caller: Caller, name: str, deprecation: Deprecation) -> Field:
-        """Makes a proposal's names stand for another field. A listing that awaits it goes live."""
+    async def approve(self, caller: Caller, digests: Mapping[str, str | None]) -> list[Field]:
+        """By name, the digest of the proposal as it was read, where the operator gives one."""
         async with self.editing(caller) as edit:
-            edit.approve(name)
+            return await approve_as_read(edit, digests)
+
+    async def merge(
+        self, caller: Caller, name: str, deprecation: Deprecation, digest: str | None
+    ) -> Field:
+        """Makes a proposal's names stand for another field."""
+        async with self.editing(caller) as edit:
+            await approve_as_read(edit, {name: digest})
             return edit.deprecate(name, deprecation)
 
-    def batches(self, caller: Caller) -> list[ProposalBatch]:
-        """The largest first."""
+    def waiting(self, caller: Caller, proposer: str | None = None) -> int:
         caller.require_operator("read")
-        names: defaultdict[tuple[str, datetime], list[str]] = defaultdict(list)
-        for entry in self.dictionary.entries():
-            if entry.field.status == "proposed":
-                names[entry.proposer, entry.proposed_at].append(entry.name)
-        found = (ProposalBatch(*made, each) for made, each in names.items())
-        return sorted(found, key=lambda batch: (-len(batch.names), batch.proposed_at))
+        entries = (each for each in self.dictionary.entries() if proposer in (None, each.proposer))
+        return sum(each.field.status == "proposed" for each in entries)
 
     def usage(self, caller: Caller | None, name: str, window: PageRequest) -> Page[FieldUse]:
         """The capabilities that produce or consume a field."""

@@ -215,6 +215,9 @@ field_events = Table(
     document("event"),
 )
 
+#: The names whose proposal was withdrawn or displaced. A reviewer may have read the earlier one.
+replaced_proposals = Table("replaced_proposals", metadata, key("name"), moment("replaced_at"))
+
 #: The first words of capability ids, with "_" for "-". One with no account is open to everyone.
 id_prefixes = Table(
     "id_prefixes", metadata, key("prefix"), Column("account_id", Text, ForeignKey("accounts.id"))
@@ -259,12 +262,12 @@ imports = Table(
     words("version"),
     words("status"),
     words("problem", optional=True),
-    #: The version that was current when it was imported.
+    #: For an import that an earlier release left waiting, the version that was then current.
     words("replaces_version_id", optional=True),
     #: These two are encrypted, since they hold the agent's address.
     document("manifest"),
     document("baseline"),
-    #: What each field that it waits for must be.
+    #: The fields that such an import waited for. Only `imports/upgrade.py` reads either.
     document("awaited"),
     moment("imported_at"),
     Index("imports_by_account", "account_id"),

@@ -34,7 +34,7 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
     sellers = await market.accounts.page(caller, _COUNTED, waiting=True)
     undos = await market.failed_undos.page(caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
-    fields = sum(len(batch.names) for batch in market.field_reviews.batches(caller))
+    fields = market.field_reviews.waiting(caller)
     status = await market.recovery.status(caller)
     unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
     restore = Queue("To confirm after a restore", "/operate/recovery", unconfirmed)

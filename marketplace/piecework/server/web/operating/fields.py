@@ -1,15 +1,15 @@
 """The queue of proposed fields: approving, merging and rejecting."""
 
-from piecework.server.oversight import field_reviews
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework_schemas.errors import Conflict, InvalidRequest
+from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import Deprecation, Rejection, difference
 from piecework_schemas.imports import Approvals
+from piecework_schemas.opportunities import Promotion
 
 _PROPOSALS = 25
-_BATCHES = 10
+_COMMON = "/operate/common-fields"
 _QUEUE = "/operate/fields"
 _PROPOSAL = f"{_QUEUE}/{{name:str}}"
 
@@ -18,15 +18,9 @@ _PROPOSAL = f"{_QUEUE}/{{name:str}}"
 async def queue_page(request: WebRequest) -> View:
     market, proposer = request.market, request.query_params.get("proposer") or None
     queue = await market.proposals.queue(request.caller, request.page_of(_PROPOSALS), proposer)
-    batches = market.field_reviews.batches(request.caller)
-    batches = [batch for batch in batches if proposer in (None, batch.proposer)]
+    waiting = market.field_reviews.waiting(request.caller, proposer)
     return await render_page(
-        request,
-        "operating/fields.html",
-        queue=queue,
-        proposer=proposer,
-        waiting=sum(len(batch.names) for batch in batches),
-        batches=[batch for batch in batches[:_BATCHES] if batch.names[1:]],
+        request, "operating/fields.html", queue=queue, proposer=proposer, waiting=waiting
     )
 
 
@@ -34,20 +28,22 @@ async def queue_page(request: WebRequest) -> View:
 async def approve_chosen(request: WebRequest) -> View:
     if not (names := request.posted.read(Approvals, names=request.posted.all("names")).names):
         raise InvalidRequest("Tick the proposals to approve.")
-    async with request.market.field_reviews.editing(request.caller) as edit:
-        for name in names:
-            edit.approve(name)
+    digests = {name: request.posted[f"digest-{name}"] or None for name in names}
+    await request.market.field_reviews.approve(request.caller, digests)
     return redirect_back(request, _approved(len(names)))
 
 
-@action("/operate/field-batches", "operator")
-async def approve_batch(request: WebRequest) -> View:
-    """A batch is identified by its time, so later proposals are not approved unseen."""
-    async with request.market.field_reviews.editing(request.caller) as edit:
-        batch = _posted_batch(request)
-        for name in batch.names:
-            edit.approve(name)
-    return redirect_back(request, _approved(len(batch.names)))
+@page(_COMMON, "operator")
+async def common_page(request: WebRequest) -> View:
+    found = await request.market.common_fields.page(request.caller, request.page_of(_PROPOSALS))
+    return await render_page(request, "operating/common_fields.html", fields=found)
+
+
+@action(f"{_COMMON}/{{name:str}}/promote", "operator")
+async def promote_field(request: WebRequest, name: str) -> View:
+    asked = request.posted.read(Promotion, "digest", "name", "description")
+    field = await request.market.common_fields.promote(request.caller, name, asked)
+    return redirect(request, _COMMON, f"{field.name} is in the dictionary. Its sellers are told.")
 
 
 @page(_PROPOSAL, "operator")
@@ -68,15 +64,16 @@ async def proposal_page(request: WebRequest, name: str) -> View:
 
 @action(f"{_PROPOSAL}/approve", "operator")
 async def approve_field(request: WebRequest, name: str) -> View:
-    async with request.market.field_reviews.editing(request.caller) as edit:
-        edit.approve(name)
+    digests = {name: request.posted["digest"] or None}
+    await request.market.field_reviews.approve(request.caller, digests)
     return redirect(request, _QUEUE, f"{name} is in the dictionary.")
 
 
 @action(f"{_PROPOSAL}/merge", "operator")
 async def merge_field(request: WebRequest, name: str) -> View:
     asked = request.posted.read(Deprecation, "replaced_by")
-    merged = await request.market.field_reviews.merge(request.caller, name, asked)
+    digest = request.posted["digest"] or None
+    merged = await request.market.field_reviews.merge(request.caller, name, asked, digest)
     return redirect(request, _QUEUE, f"{name} now stands for {merged.replaced_by}.")
 
 
@@ -88,14 +85,6 @@ async def reject_field(request: WebRequest, name: str) -> View:
     return redirect(request, _QUEUE, f"{name} is rejected. Its proposer can read your reason.")
 
 
-def _posted_batch(request: WebRequest) -> field_reviews.ProposalBatch:
-    wanted = request.posted["proposer"], request.posted["proposed_at"]
-    for batch in request.market.field_reviews.batches(request.caller):
-        if (batch.proposer, batch.proposed_at.isoformat()) == wanted:
-            return batch
-    raise Conflict("None of those proposals is still waiting.")
-
-
 def _approved(count: int) -> str:
     return "1 field is approved." if count == 1 else f"{count:,} fields are approved."
 
@@ -103,7 +92,8 @@ def _approved(count: int) -> str:
 ROUTES = (
     queue_page,
     approve_chosen,
-    approve_batch,
+    common_page,
+    promote_field,
     proposal_page,
     approve_field,
     merge_field,

@@ -23,6 +23,7 @@ from piecework.server.web.selling.listings import (
 from piecework_adapters.drafting.choices import DESTRUCTIVE
 from piecework_adapters.drafting.manifest_yaml import as_yaml
 from piecework_schemas import limits, wire
+from piecework_schemas.documents.reader import read_document
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.imports import Choices, ImportRequest, Match
 from piecework_schemas.manifests import Capability
@@ -88,6 +89,8 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
     fields, offer_as = dict(before.fields), dict(before.offer_as)
     ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
     shown, ticked = set(form.all("shown")), set(form.all("import"))
+    accept = form.all("accept")
+    samples, sample_effects = {}, []
     read_only, marked = set(before.read_only), set(form.all("read_only"))
     for operation in (each for each in operations_of(review.draft) if each.control in shown):
         is_wanted = operation.control in ticked
@@ -97,16 +100,30 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
         if is_wanted and operation.control in marked:
             read_only.add(operation.name)
         _put(offer_as, operation.name, form[operation.control] if is_wanted else "", CapabilityId)
+        if is_wanted and operation.control in form.all("sample"):
+            samples[operation.name] = _sample_input(form[f"{operation.control}-sample"])
+            if operation.control in form.all("sample_effects"):
+                sample_effects.append(operation.name)
         for each in operation.fields:
             chosen = form[each.control] or form[f"{each.control}-is"]
             _put(fields, each.key, chosen if is_wanted else "", FieldName)
     return {
         "fields": fields,
         "offer_as": offer_as,
+        "accept": accept,
+        "samples": samples,
+        "sample_effects": sample_effects,
         "read_only": sorted(read_only),
         "include": [name for name, is_wanted in ticks.items() if is_wanted],
         "exclude": [name for name, is_wanted in ticks.items() if not is_wanted],
     }
+
+
+def _sample_input(text: str) -> dict[str, Any]:
+    try:
+        return read_document((text or "{}").encode(), dict[str, Any], InvalidRequest, syntax="json")
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"The sample's input: {fault.detail}") from None
 
 
 def _put(choices: dict[str, str], key: str, chosen: str, kind: Any) -> None:

@@ -12,14 +12,14 @@ from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import activity
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
-from piecework.server.web.responses import View, redirect, redirect_back, render_page
+from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.results import Capacity
-from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, NotFound, PieceworkError, quoted
-from piecework_schemas.imports import ImportedListing, Secret, StoredCredential
+from piecework_schemas.imports import Secret, StoredCredential
 from piecework_schemas.listings import Activity, Listing, Scores
+from piecework_schemas.opportunities import Acceptance
 from piecework_schemas.subscriptions import PlanRequest
 from piecework_schemas.tasks import Outcome
 
@@ -35,6 +35,7 @@ _FORM_LABELS = {
     "exclude": "Import",
     "read-only": "Changes nothing",
     "visibility": "Who can find it",
+    "sample-effects": "Call it although it may change something",
     "map": "Use another field",
     "client-id": "Client ID",
     "token-url": "Token URL",
@@ -130,7 +131,6 @@ class ListingRow(NamedTuple):
 @page("/sell/listings")
 async def listings_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
-    waiting = await _waiting(request)
     account = await market.accounts.own(request.caller)
     mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
     rows = by_name(
@@ -139,20 +139,7 @@ async def listings_page(request: WebRequest) -> View:
         request.page_of(_LISTINGS_PER_PAGE),
         lambda v: _row(request, v),
     )
-    return await render_page(
-        request, "selling/listings.html", rows=rows, waiting=waiting, account=account
-    )
-
-
-async def _waiting(request: WebRequest) -> list[ImportedListing]:
-    """The operator's list has other accounts' imports too, so those are filtered out."""
-    everything = PageRequest(None, 2 * limits.LISTINGS_PER_ACCOUNT)
-    found = (await request.market.imported_listings.page(request.caller, everything)).items
-    return [
-        it
-        for it in found
-        if it.status != "live" and it.name.startswith(own_listing_name(request, ""))
-    ]
+    return await render_page(request, "selling/listings.html", rows=rows, account=account)
 
 
 def _row(request: WebRequest, version: Version) -> ListingRow:
@@ -180,9 +167,6 @@ def errors_with_form_labels() -> Iterator[None]:
 @page(LISTING)
 async def overview_page(request: WebRequest, name: str) -> View:
     market, caller, listing = request.market, request.caller, own_listing_name(request, name)
-    waiting = await _waiting_import(request, name)
-    if waiting and not market.catalog.find(listing):
-        return await _render_waiting(request, name, waiting)
     period = request.query_params.get("period") or "week"
     lately = await market.activity.over_time(caller, listing, period)
     failures = await market.activity.attempts(
@@ -192,7 +176,6 @@ async def overview_page(request: WebRequest, name: str) -> View:
         request,
         name,
         "overview",
-        waiting=waiting,
         activity=lately,
         outcomes=_outcome_series(lately),
         failures=failures.items,
@@ -311,17 +294,19 @@ async def remove_credential(request: WebRequest, name: str) -> View:
     return redirect_back(request, "The credential is removed.")
 
 
-@page(f"{LISTING}/import")
-async def waiting_page(request: WebRequest, name: str) -> View:
-    if not (waiting := await _waiting_import(request, name)):
-        return redirect(request, listing_path((await _current_version(request, name)).listing.name))
-    return await _render_waiting(request, name, waiting)
+@page(f"{LISTING}/opportunities")
+async def opportunities_page(request: WebRequest, name: str) -> View:
+    found = await request.market.opportunities.of(request.caller, own_listing_name(request, name))
+    return await render_tab(request, name, "opportunities", opportunities=found)
 
 
-@action(f"{LISTING}/withdraw")
-async def withdraw(request: WebRequest, name: str) -> View:
-    await request.market.imported_listings.withdraw(request.caller, own_listing_name(request, name))
-    return redirect(request, "/sell/listings", "The import is withdrawn. Its proposed fields stay.")
+@action(f"{LISTING}/opportunities")
+async def accept_opportunities(request: WebRequest, name: str) -> View:
+    if not (ticked := request.posted.all("accept")):
+        raise InvalidRequest("Tick what to accept.")
+    asked, listing = request.posted.read(Acceptance, accept=ticked), own_listing_name(request, name)
+    await request.market.opportunities.accept(request.caller, listing, asked)
+    return redirect_back(request, "It is accepted, and published as a new version.")
 
 
 async def render_tab(request: WebRequest, name: str, tab: str, **values: object) -> View:
@@ -342,28 +327,8 @@ async def render_tab(request: WebRequest, name: str, tab: str, **values: object)
     )
 
 
-async def _render_waiting(request: WebRequest, name: str, waiting: ImportedListing) -> View:
-    return await render_page(
-        request,
-        "selling/waiting.html",
-        name=name,
-        waiting=waiting,
-        problem=with_form_labels(waiting.problem or ""),
-        credential=await _credential(request, name),
-    )
-
-
 async def _current_version(request: WebRequest, name: str) -> Version:
     return await request.market.listings.own(request.caller, own_listing_name(request, name))
-
-
-async def _waiting_import(request: WebRequest, name: str) -> ImportedListing | None:
-    with suppress(NotFound):
-        latest = await request.market.imported_listings.get(
-            request.caller, own_listing_name(request, name)
-        )
-        return None if latest.status == "live" else latest
-    return None
 
 
 async def _credential(request: WebRequest, name: str) -> StoredCredential | None:
@@ -398,6 +363,6 @@ ROUTES = (
     connection_page,
     set_credential,
     remove_credential,
-    waiting_page,
-    withdraw,
+    opportunities_page,
+    accept_opportunities,
 )

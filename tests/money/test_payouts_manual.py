@@ -62,6 +62,26 @@ async def test_earnings_wait_and_the_items_add_up_even_with_a_late_charge(deploy
     assert (await town.market.audit())["paid_out"] == "51.025500"
 
 
+async def test_a_refund_of_a_fee_that_is_waiting_delays_no_other_earnings(town):
+    acme = await town.developer()
+    await town.earn(acme)
+    town.clock.seconds += WAIT
+    task = await town.earn(acme)
+    plan = {"agent": "acme/agent", "name": "Monthly", "price": "10", "included_calls": 1}
+    plan = await acme.send("/v1/plans", plan)
+    await town.customer.send("/v1/subscriptions", {"plan": plan["id"]})
+    await refund(town, task, "10")
+    assert await owed(acme, "waiting", "payable") == ("17.008500", "17.008500")
+    everyone = {"since": task["created_at"], "reason": "For a test"}
+    await town.operator.send("/v1/agents/acme/agent/refunds", everyone)
+    assert await owed(acme, "waiting", "payable") == ("0.000000", "17.008500")
+
+    items = await items_of(acme, await record(town, "17", "Wire 1"))
+    assert amounts(items)[1:] == [("fee", "17.008500"), ("carried_over", "-0.008500")]
+    town.clock.seconds += WAIT
+    assert await owed(acme, "total", "payable") == ("0.008500", "0.008500")
+
+
 async def test_a_refund_after_a_payout_is_repaid_by_later_earnings(town):
     acme = await town.developer()
     task = await town.earn(acme)

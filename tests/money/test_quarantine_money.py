@@ -1,6 +1,7 @@
 """What a quarantine does to money: frozen earnings, and the refund of everyone since a time."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -72,6 +73,25 @@ async def test_a_payout_that_is_booked_but_not_sent_is_stopped_by_a_quarantine(t
     assert town.sent_to(acme) == []
 
 
+async def test_a_checkers_fee_is_paid_out_and_lowers_what_is_frozen(town):
+    umpire = await town.market.account("umpire")
+    job = {"id": "text.check_count", "inputs": ["word_count"], "outputs": ["check_passed"]}
+    await umpire.sell(ok(check_passed=True), price="20", **job)
+    acme, checker = await town.market.account("acme"), {"agents": ["umpire/agent"]}
+    await acme.sell(ok(word_count=3), price="100", checker=checker | {"capability": job["id"]})
+    for earned in ("20.000000", "40.000000"):
+        await town.customer.task()
+        await eventually(partial(is_owed, umpire, earned))
+        if earned == "20.000000":
+            town.clock.seconds += WAIT
+            assert await owed(acme, *PARTS) == ("65.000000", "0.000000", "0.000000", "65.000000")
+            assert (await record(town, "65")).is_success
+
+    await town.operator.send(f"{LISTING}/quarantine", WHY)
+    assert await owed(acme, *PARTS) == ("65.000000", "0.000000", "65.000000", "0.000000")
+    assert await owed(umpire, "waiting", "payable") == ("20.000000", "20.000000")
+
+
 async def test_everyone_since_a_time_is_refunded_once_in_batches(town, deployment, monkeypatch):
     monkeypatch.setattr(bulk_refunds, "CHARGES_PER_BATCH", 1)
     acme, operator, alice = await with_an_honest_listing(town), town.operator, town.customer
@@ -141,9 +161,9 @@ async def test_a_charge_of_a_running_task_is_refunded_once_the_task_has_ended(to
     await town.customer.wait_for(task)
     town.clock.seconds += DAY
     await town.market.inner.bulk_refunds.run_due()
-    await eventually(lambda: owed_nothing(acme))
+    await eventually(partial(is_owed, acme, "0.000000"))
     assert (await town.customer.wait_for(task))["charge"]["refunded"] == "1.000000"
 
 
-async def owed_nothing(developer):
-    return await owed(developer) == "0.000000"
+async def is_owed(developer, amount):
+    return await owed(developer) == amount

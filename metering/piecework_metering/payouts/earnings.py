@@ -1,7 +1,7 @@
 """A seller's earnings: which are still waiting, which are payable, and which a payout took.
 
-Income is payable after the waiting period. A refund counts at once, and so does a returned payout,
-whose money has already waited.
+Income is payable after the waiting period. A refund waits as long as the fee that it returns does.
+A returned payout counts at once, since its money has already waited.
 """
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
@@ -35,10 +35,29 @@ _OTHER_INCOME = f"""
         to_owner = :owner AND to_book = 'earnings' OR from_owner = :owner AND kind = 'checker_cost'
     )
 """
-_WITHOUT_WAITING = f"""
-    SELECT kind, reference, -amount, posted_at FROM entries
+#: Whether the entry `debit` refunds a fee that is still waiting.
+_REFUNDS_WAITING_FEE = f"""
+    debit.posted_at > :until AND EXISTS (
+        SELECT FROM (
+            SELECT 'fee' AS kind, charges.id AS reference, charged_at AS posted_at
+            FROM refunds JOIN charges ON charges.id = charge_id
+            WHERE debit.kind = 'refund_fee' AND refunds.id = debit.reference
+            UNION ALL
+            SELECT kind, reference, posted_at
+            FROM period_refunds JOIN entries ON reference = period_id
+            WHERE debit.kind = 'subscription_refund_fee' AND period_refunds.id = debit.reference
+              AND kind = 'subscription_fee' AND {_OTHER_KINDS}
+        ) AS movement
+        WHERE posted_at > :until AND {_IS_UNSETTLED}
+    )
+"""
+_DEBITS = f"""
+    SELECT kind, reference, -amount AS amount, posted_at FROM entries AS debit
     WHERE from_owner = :owner AND from_book = 'earnings' AND {_OTHER_KINDS}
       AND kind <> 'checker_cost'
+"""
+_WITHOUT_WAITING = f"""
+    {_DEBITS} AND NOT ({_REFUNDS_WAITING_FEE})
     UNION ALL
     SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
 """
@@ -56,6 +75,9 @@ _BALANCE = text(f"""
             {_FEES} AND charged_at < (SELECT at FROM boundary) UNION ALL {_OTHER_INCOME}
         ) AS movement
         WHERE posted_at > :until AND {_IS_UNSETTLED}
+        UNION ALL
+        SELECT amount, NULL FROM ({_DEBITS} AND {_REFUNDS_WAITING_FEE}) AS movement
+        WHERE {_IS_UNSETTLED}
         UNION ALL
         SELECT amount, NULL FROM entry_sums
         WHERE owner_id = :owner AND book = 'earnings' AND kind = 'fee'

@@ -46,7 +46,7 @@ class PayoutBooks:
         async with context.database.snapshot() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
             balance = await self.balance_of(connection, owner_id)
-        oldest = None if balance.frozen and not balance.waiting else balance.oldest_waiting
+        oldest = balance.oldest_waiting if balance.waiting else None
         return Earnings(
             currency=context.settings.currency,
             total=Money(balance.total),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from piecework_schemas import limits
+from piecework_schemas.accuracy import AccuracyStanding
 from piecework_schemas.fields import OwnField
 from piecework_schemas.listings import Scores
 from piecework_schemas.manifests import AccountNames, Checker, Facts, FieldNames
@@ -61,6 +62,7 @@ class Rival(Struct, frozen=True):
     base: Money
     ceiling: Annotated[Money, Meta(description="The most that one attempt can cost.")]
     available: bool
+    standing: AccuracyStanding
 
 
 class CapabilityDetail(CapabilitySummary, frozen=True, kw_only=True):

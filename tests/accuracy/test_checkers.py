@@ -68,6 +68,21 @@ async def test_a_seller_is_paid_by_outcome_and_cannot_be_drained(market, seller,
     assert first["attempts"][0]["erased"]
 
 
+async def test_a_result_that_two_agree_on_must_pass_its_checker_too(
+    market, seller, rival, umpire, customer
+):
+    await sell_checks(umpire)
+    await seller.sell(ok(word_count=3), checker=UMPIRE)
+    await rival.sell(ok(word_count=3), price="0.20")
+
+    passed = await customer.task(agree=2, prefer="cost", trials=False)
+    refused = await customer.task(agree=2, prefer="cost", trials=False, input={"text": "one"})
+
+    assert passed["steps"][0]["checked_by"] == ["rules", "agreement", "checker"]
+    assert passed["charge"]["total"] == "0.300000"
+    assert (refused["output"], refused["charge"]["total"]) == ({}, "0.000000")
+
+
 async def test_the_operators_checker_binds_every_rival(market, seller, rival, umpire, customer):
     never_asked = {"capability": "text.recheck", "agents": ["nobody/agent"]}
     broken = await sell_checks(umpire, failure(), name="broken")

@@ -115,12 +115,31 @@ async def test_no_way_in_reaches_a_quarantined_listing_but_its_name(
         assert (step["status"], "in quarantine" in step["flags"][0]) == ("completed", True)
     assert (await seller.read("/v1/earnings"))["frozen"] == "0.025500"
     assert "Quarantined" in await says(customer, "agents show acme/renamed")
+    assert "quarantined" in await says(customer, "capabilities show text.count_words")
 
     refund = "quarantines refund acme/agent --since 2020-01-01 --reason Wrong"
     assert "0.020000 to 1 customer, for 2 charges" in await says(market.operator, refund, exits=2)
     assert "Refunded 0.020000" in await says(market.operator, f"{refund} --yes")
     assert "Refunded 0.000000" in await says(market.operator, f"{refund} --yes")
     assert "done" in await says(seller, "quarantines refunds")
+
+
+async def test_no_gateway_pin_or_rollback_gets_around_a_quarantine(market, seller, customer, cheap):
+    listing, asked = "/v1/agents/acme/agent", {"prefer": "cost", "trials": False}
+    newer = await seller.sell(counts, price="0.01", version="2.0.0")
+    await market.operator.send(f"{listing}/quarantine", WHY)
+    await seller.send(f"{listing}/rollback", {"version": "1.0.0"})
+
+    assert (await customer.task(**asked))["steps"][0]["agent"] == "rival/agent"
+    call = {"name": "text_count_words", "arguments": {"text": "one two"}}
+    rpc = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+    accept = {"Accept": "application/json, text/event-stream"}
+    assert "rival/agent" in (await customer.post("/mcp", rpc, headers=accept)).text
+    assert cheap.calls == newer.calls == []
+
+    (step,) = (await customer.task(agent="acme/agent", version="1.0.0"))["steps"]
+    assert (step["version"], "in quarantine" in step["flags"][0]) == ("1.0.0", True)
+    assert (await seller.read("/v1/earnings"))["frozen"] == "0.008500"
 
 
 async def test_an_upheld_contest_and_a_failed_key_are_evidence_and_the_key_stays_secret(

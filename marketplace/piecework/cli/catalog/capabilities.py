@@ -104,9 +104,9 @@ def _print_detail(detail: "CapabilityDetail") -> None:
         }
     )
     click.echo()
-    headings = ("LISTING", "VERSION", "AVAILABLE", "BASE", "CEILING", "DESCRIPTION")
+    headings = ("LISTING", "VERSION", "AVAILABLE", "BASE", "CEILING", "STANDING", "DESCRIPTION")
     rows = [
-        (r.agent, r.version, r.available, r.base, r.ceiling, shortened(r.description))
+        (r.agent, r.version, r.available, r.base, r.ceiling, r.standing, shortened(r.description))
         for r in detail.rivals
     ]
     print_table(headings, rows, "No listing offers it.")

@@ -169,7 +169,7 @@ async def get_capability(request: ApiRequest, id: FromPath[str]) -> CapabilityDe
     """A capability's contract, and the rivals that offer it."""
     market = request.market
     await market.listings.catch_up()
-    return capabilities.detail(market.catalog, market.availability, request.user, id)
+    return market.listings.capability(request.user, id)
 
 
 @post(f"{LISTING}/pause", status_code=200)

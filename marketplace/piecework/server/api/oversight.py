@@ -5,7 +5,6 @@ from litestar.params import FromPath
 from msgspec import Struct
 
 from piecework.server.api.listings import LISTING
-from piecework.server.catalog import capabilities
 from piecework.server.db.pagination import by_name
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
@@ -86,7 +85,7 @@ async def set_contract(request: ApiRequest, id: FromPath[str]) -> CapabilityDeta
     market, terms = request.market, await request.read(ContractTerms)
     wire.convert({"id": id}, _Named)
     await market.moderation.set_contract(request.caller, id, terms)
-    return capabilities.detail(market.catalog, market.availability, request.caller, id)
+    return market.listings.capability(request.caller, id)
 
 
 @get("/v1/high-billers", reads=PAGED)

@@ -19,6 +19,7 @@ from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.db.tables.market import contracts, own_contracts
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework_routing.accuracy.records import Accuracy
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import CapabilityDetail, CapabilitySummary, ContractTerms, Rival
@@ -34,7 +35,7 @@ def page(catalog: Catalog, caller: Caller | None, window: PageRequest) -> Page[C
 
 
 def detail(
-    catalog: Catalog, availability: Availability, caller: Caller | None, id: str
+    catalog: Catalog, availability: Availability, accuracy: Accuracy, caller: Caller | None, id: str
 ) -> CapabilityDetail:
     if not _is_known(catalog, caller, id):
         hint = did_you_mean(id, _known_ids(catalog, caller))
@@ -43,7 +44,8 @@ def detail(
         _rivals(catalog, caller, id),
         key=lambda version: (version.offers[id].capability.price.base, version.listing.name),
     )
-    rivals = [_rival(version, id, availability) for version in cheapest_first[: limits.PAGE_ITEMS]]
+    shown = cheapest_first[: limits.PAGE_ITEMS]
+    rivals = [_rival(version, id, availability, accuracy) for version in shown]
     return CapabilityDetail(**asdict(_summary(catalog, caller, id)), rivals=rivals)
 
 
@@ -169,7 +171,7 @@ def _summary(catalog: Catalog, caller: Caller | None, id: str) -> CapabilitySumm
     return CapabilitySummary(id, ContractTerms(**terms), contract.set_by_operator, listings, fields)
 
 
-def _rival(version: Version, id: str, availability: Availability) -> Rival:
+def _rival(version: Version, id: str, availability: Availability, accuracy: Accuracy) -> Rival:
     offer = version.offers[id]
     return Rival(
         agent=offer.listing,
@@ -178,4 +180,5 @@ def _rival(version: Version, id: str, availability: Availability) -> Rival:
         base=offer.capability.price.base,
         ceiling=Money(offer.ceiling),
         available=availability.of_version(version) is not Capacity.ABSENT,
+        standing=accuracy.standing(offer),
     )

@@ -10,7 +10,7 @@ from sqlalchemy import Row, func, select
 from piecework.server.accounts.callers import Caller
 from piecework.server.bus.subjects import Address
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog import checkers, example_outputs
+from piecework.server.catalog import capabilities, checkers, example_outputs
 from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing, record_of
 from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.price_changes import before_rise
@@ -25,6 +25,7 @@ from piecework_routing.ranking.explanations import scores, standing
 from piecework_routing.ranking.results import Capacity
 from piecework_routing.ranking.router import Router
 from piecework_schemas import wire
+from piecework_schemas.catalog import CapabilityDetail
 from piecework_schemas.errors import InvalidRequest, NotFound, quoted
 from piecework_schemas.listings import (
     Listing,
@@ -196,6 +197,11 @@ class Listings:
             version = own_listing(self.catalog, caller, name)
             await self.publisher.set_paused(change, version, self.clock.now(), paused=paused)
         return self.view(caller, self.catalog.named(name))
+
+    def capability(self, caller: Caller | None, id: str) -> CapabilityDetail:
+        """A capability's contract, with the listings that offer it."""
+        accuracy = self.router.profiles.accuracy
+        return capabilities.detail(self.catalog, self.availability, accuracy, caller, id)
 
     async def standings(self, caller: Caller, name: str, window: PageRequest) -> Page[Standings]:
         """Where the caller's own listing ranks among its rivals, for each capability."""

@@ -48,10 +48,7 @@ async def capabilities_page(request: WebRequest) -> View:
     market, caller = request.market, request.user
     await market.listings.catch_up()
     found = capabilities.page(market.catalog, caller, request.page_of(_ROWS))
-    details = [
-        capabilities.detail(market.catalog, market.availability, caller, each.id)
-        for each in found.items
-    ]
+    details = [market.listings.capability(caller, each.id) for each in found.items]
     return await render_page(request, "storefront/capabilities.html", page=found, details=details)
 
 
@@ -61,7 +58,7 @@ async def capability_page(request: WebRequest, id: str) -> View:
     if sort not in _ORDERS:
         raise InvalidRequest(f"There is no such order.{choose_one_of(_ORDERS)}")
     await market.listings.catch_up()
-    detail = capabilities.detail(market.catalog, market.availability, request.user, id)
+    detail = market.listings.capability(request.user, id)
     ranked = sorted((_compared(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
     numbered = enumerate(ranked, 1)
     rows = by_name(numbered, lambda row: f"{row[0]:04}", request.page_of(_ROWS), lambda row: row)

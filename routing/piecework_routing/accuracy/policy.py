@@ -168,9 +168,8 @@ class CheckPolicy:
             rivals = [rival for rival in rivals if self.unreserved(rival) >= 1]
         if not rivals:
             return None
-        rival = self._pick(rivals)
-        unpaid = max(offer, rival, key=self.unreserved)
-        return Plan(True, rival, (unpaid,), (offer,))
+        # Either may turn out to be the unpaid one.
+        return Plan(True, rival := self._pick(rivals), (offer, rival), (offer,))
 
     def _routine_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
         """Any rival may be drawn, since this is the only check of one that gets no tasks."""
@@ -207,12 +206,17 @@ class CheckPolicy:
         """The same, less those set aside for checks that are under way."""
         return self.spare(offer) - self.processes * self._reserved[_key(offer)]
 
+    def _spare_for_case(self, offer: Offer) -> float:
+        """The same, for a check that has set one aside itself."""
+        return min(self.spare(offer), self.unreserved(offer) + self.processes)
+
     def _can_ask(self, case: Case, offer: Offer) -> bool:
         """Whether nobody would pass their bound, given that one answer is paid for."""
         asked = Counter([offer, *(answer.offer for answer in case.answers)])
         if not case.before:
             return self.spare(offer) >= asked[offer] - (offer is case.answers[0].offer)
-        return sum(max(0, count - int(self.spare(each))) for each, count in asked.items()) <= 1
+        short = (count - int(self._spare_for_case(each)) for each, count in asked.items())
+        return sum(max(0, count) for count in short) <= 1
 
     def _choose(self, case: Case, score: FieldScore) -> Answer:
         """The first answer that did not lose, unless another is safer or must be the paid one."""
@@ -222,7 +226,7 @@ class CheckPolicy:
             is_confirmed = offer.listing_id in score.confirmed
             level = listing.level_for(case.customer_id) if listing and not is_confirmed else 0.0
             is_weaker = offer.listing_id in score.weaker
-            spare = self.spare(offer) - len(answers)
+            spare = self._spare_for_case(offer) - len(answers)
             return _lost(answers[0], score), spare >= 0, is_weaker, level, min(spare, _RESERVE)
 
         return min(case.by_listing(), key=order)[0]

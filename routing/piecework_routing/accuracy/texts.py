@@ -13,7 +13,7 @@ from typing import Literal
 from piecework_routing.accuracy.comparing import overlap, share_within
 from piecework_routing.accuracy.digests import Digest, InputDigest
 from piecework_routing.accuracy.evidence import Mark
-from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
+from piecework_routing.accuracy.witnesses import SOME_VARIETY, FieldScore, Panel, Witness
 
 _Topic = Literal["on", "off", "unclear"]
 
@@ -53,7 +53,9 @@ def score_texts(panel: Panel) -> FieldScore:
 def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark | None:
     others = [other for other in panel.others(witness) if not other.fails_keys]
     if len(others) == 2 and _is_outvoted(panel, witness, *others):
-        is_proven = panel.has_right_answers and not witness.outranks(others)
+        # Honest extractors differ in how much of a page they keep, so less of it proves nothing.
+        is_plain = witness.is_echo or _is_identical(*others)
+        is_proven = is_plain and panel.has_right_answers and not witness.outranks(others)
         return Mark("wrong" if is_proven else "doubtful", 0.0, True, is_free_text=True)
     if _only_echoes(witness) and others and all(_does_more(each, topics[each]) for each in others):
         return Mark("doubtful", 0.0, is_free_text=True)
@@ -64,7 +66,8 @@ def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark
     jury = [other for other in others if _keeps_to_topic(other, topics[other])]
     if topics[witness] == "off" and jury:
         return _off_topic_mark(panel, witness, jury)
-    if witness.is_constant and "on" in map(topics.get, others) and not panel.has_better_field:
+    is_outdone = witness.is_constant and "on" in map(topics.get, others)
+    if (is_outdone or _is_constant_alone(witness, others)) and not panel.has_better_field:
         return Mark("doubtful", 0.0, is_free_text=True)
     if any(_is_identical(witness, other) for other in others):
         return Mark("right", witness.chance_of(witness.value), is_free_text=True)
@@ -74,6 +77,12 @@ def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark
 def _keeps_to_topic(witness: Witness, topic: _Topic) -> bool:
     """Any text is on topic now and then, by chance."""
     return topic == "on" and witness.history.on_topic.is_usual
+
+
+def _is_constant_alone(witness: Witness, others: list[Witness]) -> bool:
+    """Its rivals need not seem on topic, since a translation shares no word with its input."""
+    all_vary = bool(others) and all(other.variety >= SOME_VARIETY for other in others)
+    return witness.is_constant and all_vary
 
 
 def _only_echoes(witness: Witness) -> bool:

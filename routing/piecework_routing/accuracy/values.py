@@ -5,10 +5,10 @@ from itertools import combinations
 from piecework_routing.accuracy.comparing import same_value
 from piecework_routing.accuracy.evidence import Mark, PairResult, Verdict
 from piecework_routing.accuracy.history import ENOUGH_REPEATS
-from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
+from piecework_routing.accuracy.witnesses import SOME_VARIETY, FieldScore, Panel, Witness
 
-#: How many different values a rival must give before a constant one is doubtful, and is wrong.
-_SOME_VARIETY, _CLEAR_VARIETY = 3, 5
+#: How many different values a rival must give before a constant one is wrong.
+_CLEAR_VARIETY = 5
 #: After about this many repeats it is known whether a listing's values change.
 _SOME_REPEATS, _SELDOM = 3.5, 0.15
 
@@ -55,7 +55,7 @@ def _may_outvote(panel: Panel, jury: tuple[Witness, Witness]) -> bool:
         return False
     if all(juror.is_constant for juror in jury) and not panel.has_right_answers:
         [third] = (witness for witness in panel.witnesses if witness not in jury)
-        if third.value.kind != "label" and third.variety >= _SOME_VARIETY and _is_steady(third):
+        if third.value.kind != "label" and third.variety >= SOME_VARIETY and _is_steady(third):
             return False
     return panel.has_right_answers or panel.pair(*jury).agreement.is_usual
 
@@ -121,7 +121,7 @@ def _is_less_likely(panel: Panel, witness: Witness, rival: Witness) -> bool:
 
 
 def _varies(witness: Witness) -> bool:
-    if witness.variety >= _SOME_VARIETY:
+    if witness.variety >= SOME_VARIETY:
         return True
     shares = [witness.chance_of(value) for value in witness.past]
     is_steady = witness.history.repeats.hits > 2.5 and _changes(witness) < 1.5

@@ -16,6 +16,8 @@ from piecework_routing.accuracy.records import Record
 #: How many earlier values must equal this one for a listing to look constant: at least, and at
 #: most. A label must equal all that are kept, since one label is often nearly always right.
 _LEAST_FOR_CONSTANT, _MOST_FOR_CONSTANT = 2, 4
+#: How many different values a rival must give before a constant one is doubtful.
+SOME_VARIETY = 3
 _LEAST_FOR_CORRELATION = 5
 _WEAK_CORRELATION, _STRONG_CORRELATION = 0.5, 0.85
 

@@ -6,7 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 #: One statement, which is as exact for several processes as for one.
 _SPEND = text("""
     UPDATE judge_spending SET spent = spent + :cost
-    WHERE (spent + :cost) * CAST(10000 AS numeric) <= CAST(:basis_points AS bigint) * (
+    WHERE (spent + :cost - :advance) * CAST(10000 AS numeric) <= CAST(:basis_points AS bigint) * (
         SELECT coalesce(sum(amount), 0) FROM tallies
         WHERE owner_id = 'platform' AND book = 'revenue'
     ) OR :cost = 0
@@ -15,9 +15,11 @@ _SPEND = text("""
 _ADD = text("UPDATE judge_spending SET spent = spent + :cost")
 
 
-async def try_to_spend(connection: AsyncConnection, cost: int, basis_points: int) -> bool:
-    """Counts `cost`, unless the total would then pass that share of all the platform's revenue."""
-    asked = {"cost": int(cost), "basis_points": basis_points}
+async def try_to_spend(
+    connection: AsyncConnection, cost: int, basis_points: int, advance: int
+) -> bool:
+    """Counts `cost`, unless the total would pass that share of all revenue by over `advance`."""
+    asked = {"cost": int(cost), "basis_points": basis_points, "advance": int(advance)}
     return bool(await connection.scalar(_SPEND, asked))
 
 

@@ -132,7 +132,6 @@ class CaseComparison(Struct, kw_only=True):
     capability: str
     status: Literal["running", "finished", "stopped"]
     detail: Annotated[str | None, Meta(description="Why it stopped before its last case.")] = None
-    automatic: Annotated[bool, Meta(description="Whether one of the account's orders began it.")]
     max_price: Money
     charged: Money
     cases: int

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -10,6 +11,7 @@ from piecework import AsyncClient
 from tests.cli.terminal import data, says
 from tests.harness import FAST_TIMERS, eventually, ok
 from tests.harness.browsers import reading
+from tests.harness.quarantines import catch, quarantine_of
 from tests.harness.refusals import refusal
 
 ID = "text.count_words"
@@ -96,19 +98,41 @@ async def test_keys_find_out_a_sole_cheat_and_stay_hidden(market, seller, rival,
     assert await sql.fetchval(copies) == 0
 
 
+async def test_deleting_mistaken_keys_ends_the_quarantine_that_they_caused(market, seller, buyer):
+    await seller.sell(counter())
+    await buyer.task()
+    mistaken = [{"input": words(count), "output": {"word_count": 99}} for count in range(1, 7)]
+    keys = (await market.operator.send(f"{CASES}/batch", {"cases": mistaken}))["items"]
+
+    async def has(status, wrong):
+        found = (await quarantine_of(seller)).get("status")
+        return found == status and wrong((await scores(buyer, "acme/agent"))["accuracy"]["wrong"])
+
+    await eventually(lambda: has("quarantined", lambda wrong: wrong >= 6))
+    await market.operator.delete(f"{CASES}/{keys[0]['id']}")
+    await market.inner.accuracy.catch_up()
+    assert (await scores(buyer, "acme/agent"))["standing"] == "quarantined"
+
+    await market.operator.delete(CASES)
+
+    await eventually(lambda: has("released", lambda wrong: wrong == 0))
+    assert (await seller.read("/v1/earnings"))["frozen"] == "0.000000"
+    assert (await seller.read("/v1/agents/acme/agent/evidence"))["items"] == []
+    assert (await buyer.task())["status"] == "completed"
+
+
 async def test_keys_vindicate_a_seller_whom_a_colluding_pair_outvoted(market, seller, rival, buyer):
     await seller.sell(counter(), price="0.01")
     await rival.sell(counter(1), price="0.02")
     await (await market.account("third")).sell(counter(1), price="0.02")
-    for count in range(1, 25):
-        await buyer.task(input=words(count, "order"), prefer="cost")
-    assert (await scores(buyer, "acme/agent"))["accuracy"]["wrong"] > 0
+    await catch(seller, buyer)
 
     await add(market.operator, 2, 3, 4)
 
     for listing in ("rival/agent", "third/agent"):
         await comes_to(buyer, listing, "quarantined")
     await comes_to(buyer, "acme/agent", "probation", "trusted")
+    assert (await quarantine_of(seller))["status"] == "released"
 
     async def is_served_right():
         return (await buyer.order(input=words(9))).json().get("output") == {"word_count": 9}
@@ -122,11 +146,27 @@ async def test_keys_settle_a_dispute_between_two_sellers(market, seller, rival, 
     for count in range(1, 25):
         await buyer.task(input=words(count, "order"))
     await comes_to(buyer, "rival/agent", "disputed")
+    assert "are disputed" in (await buyer.task(trials=False))["steps"][0]["flags"][0]
 
     await add(market.operator, 2, 3, 4)
 
     await comes_to(buyer, "acme/agent", "quarantined")
     await comes_to(buyer, "rival/agent", "unchecked", "probation", "trusted")
+
+
+async def test_cases_added_during_a_dispute_move_that_customers_tasks(seller, rival, buyer):
+    await seller.sell(counter(1), price="0.01")
+    await rival.sell(counter(), price="0.02")
+    for count in range(1, 41):
+        await buyer.task(input=words(count, "order"))
+
+    await add(buyer, 2, 3, 4)
+
+    async def has_moved():
+        await buyer.task(input=words(9))
+        return (await buyer.task(input=words(9), trials=False))["output"] == {"word_count": 9}
+
+    await eventually(has_moved)
 
 
 async def test_bad_cases_are_refused_whole(market, seller, buyer):
@@ -186,27 +226,71 @@ async def test_one_command_compares_rivals_and_routes_by_the_result(
     assert (await buyer.task(prefer="cost", trials=False))["steps"][0]["agent"] == "acme/agent"
 
 
-async def test_cases_alone_steer_plain_orders_and_buy_nothing_for_free(seller, rival, buyer):
+async def test_cases_alone_steer_plain_orders_and_cost_nothing(seller, rival, buyer, sql):
+    await seller.sell(counter(1), price="0.01")
+    honest = await rival.sell(counter(), price="0.05")
+    receipts = []
+
+    def cases_seen():
+        return sum("key" in call["input"]["text"] for call in honest.calls)
+
+    async def is_served_right():
+        receipts.append(await buyer.task(input=words(8, "order"), prefer="cost"))
+        return receipts[-1]["output"] == {"word_count": 8}
+
+    async def has_answered_five():
+        return await sql.fetchval("SELECT count(*) FROM opinions WHERE probes = 5") == 2
+
+    await add(buyer, *range(1, 8))
+    await buyer.task(agent="rival/agent")
+    assert cases_seen() == 0
+    await eventually(is_served_right)
+    await eventually(has_answered_five)
+    assert all([await is_served_right() for _ in range(3)])
+
+    spent = sum(Decimal(task["charge"]["total"]) for task in receipts) + Decimal("0.05")
+    assert Decimal((await buyer.balance())["available"]) == 100 - spent
+    assert (await buyer.read(COMPARISONS))["items"] == []
+    assert not any(each["right"] or each["wrong"] for each in (await buyer.read(CASES))["items"])
+
+    await buyer.delete(CASES)
+    await add(buyer, 11, 12)
+    await is_served_right()
+    await buyer.send(COMPARISONS, {"max_price": "1"})
+    assert table(await ended(buyer)) == [("rival/agent", 2, 0), ("acme/agent", 0, 2)]
+    assert cases_seen() == 5 + 2
+
+
+async def test_customers_cases_leave_a_seller_some_unpaid_answers(market, seller, rival):
+    await seller.sell(counter(), price="0.01")
+    dear = await rival.sell(counter(), price="0.05")
+    buyers = [await market.account(f"buyer-{number}", "1") for number in range(7)]
+    for each in buyers:
+        await add(each, 1, 2, 3, 4, 5)
+    for each in buyers:
+        await each.task(prefer="cost")
+
+    await eventually(lambda: not market.inner.case_probes._turns)
+    assert 5 <= sum("key" in call["input"]["text"] for call in dear.calls) <= 24
+
+
+async def test_a_case_withholds_only_once_its_answer_has_been_paid_for(seller, rival, buyer):
     await seller.sell(counter(1), price="0.01")
     await rival.sell(counter(), price="0.05")
-    await add(buyer, 1, 2)
+    await add(buyer, 2)
     await buyer.send(CASES, {"input": words(3), "output": {"word_count": 99}})
 
     guess = await buyer.task(input=words(3), agent="rival/agent")
     assert (guess["output"], guess["charge"]["total"]) == ({"word_count": 3}, "0.050000")
     assert "your own case" in guess["steps"][0]["flags"][0]
-    assert (await buyer.read(COMPARISONS))["items"] == []
 
-    await buyer.task(input=words(8), prefer="cost")
-    comparison = await ended(buyer)
-    assert table(comparison) == [("rival/agent", 2, 1), ("acme/agent", 0, 3)]
-    assert (comparison["automatic"], comparison["charged"]) == (True, "0.180000")
-    [step] = (await buyer.task(input=words(2), prefer="cost"))["steps"]
-    assert step["agent"] == "rival/agent"
+    await buyer.send(COMPARISONS, {"max_price": "1"})
+    assert table(await ended(buyer)) == [("rival/agent", 1, 1), ("acme/agent", 0, 2)]
+    [step] = (await buyer.task(input=words(2), agent="rival/agent"))["steps"]
     assert "answer_key" in step["checked_by"]
     withheld = await buyer.task(input=words(2), agent="acme/agent")
     assert (withheld["output"], withheld["charge"]["total"]) == ({}, "0.000000")
-    assert (await says(buyer, f"cases comparisons {ID}")).count("0.180000") == 1
+    assert (await says(buyer, f"cases comparisons {ID}")).count("0.120000") == 1
 
 
 async def test_a_customers_cases_outrank_a_majority_on_their_tasks(market, seller, rival, buyer):

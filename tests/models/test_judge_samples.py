@@ -2,48 +2,59 @@
 
 import pytest
 
-from tests.harness import eventually, ok
+from tests.harness import ok
+from tests.harness.clocks import SkippingClock
 from tests.harness.models import error
 
 SUMMARIZE = {"id": "text.summarize", "outputs": ["summary"]}
+ADVANCE, LONGEST_COOL_DOWN = 24, 300
 
 
 @pytest.fixture
-async def market(model, deployment):
+def clock():
+    return SkippingClock()
+
+
+@pytest.fixture
+async def market(model, deployment, clock):
     model.answer = lambda body: {"reason": "So.", "score": 2 if "BANANA" in str(body) else 8}
-    return await deployment.start(**model.settings(model="judge"))
+    return await deployment.start(clock, **model.settings(model="judge"))
 
 
 async def summary(customer):
     return await customer.task(capability="text.summarize")
 
 
-async def test_a_cheap_cheat_with_no_rival_is_caught_within_the_budget(
-    deployment, market, model, seller, customer
+@pytest.mark.parametrize("customers", [1, 2])
+async def test_a_cheap_cheat_with_no_rival_is_caught_before_it_is_paid(
+    clock, market, seller, customer, customers
 ):
-    other = await deployment.start(**model.settings(model="judge"))
-    await seller.sell(ok(summary="A fine BANANA, all in all."), price="0.005", **SUMMARIZE)
-    buyers = [customer, (await market.account("bob", credit="1")).at(other)]
+    await seller.sell(ok(summary="A fine BANANA, all in all."), price="0.001", **SUMMARIZE)
+    buyers, standings = [customer, await market.account("bob", credit="1")], []
 
-    paid = 0
-    for number in range(100):
-        response = await buyers[number % 2].order(capability="text.summarize")
-        if not response.is_success:
-            break
-        paid += response.json()["status"] == "completed"
-        assert len(model.chats) * 0.0005 <= paid * 0.005 * 0.15 / 3
-
-    async def is_quarantined():
+    while "quarantined" not in standings:
+        assert (await summary(buyers[len(standings) % customers]))["status"] == "failed"
         scores = (await customer.read("/v1/agents/acme/agent"))["scores"]["text.summarize"]
-        return scores["standing"] == "quarantined"
+        standings.append(scores["standing"])
+        clock.seconds += LONGEST_COOL_DOWN
 
-    await eventually(is_quarantined)
+    assert standings[:3] == ["probation", "probation", "disputed"]
+
+
+async def test_passes_end_probation_and_the_advance_is_given_once(model, seller, customer):
+    for name in ("first", "second", "third"):
+        await seller.sell(ok(summary="Three numbers."), price="0.0001", name=name, **SUMMARIZE)
+        for _ in range(14):
+            await customer.task(capability="text.summarize", agent=f"acme/{name}")
+
+    listings = [await customer.read(f"/v1/agents/acme/{name}") for name in ("first", "third")]
+    standings = [each["scores"]["text.summarize"]["standing"] for each in listings]
+    assert (standings, len(model.chats)) == (["trusted", "unchecked"], ADVANCE)
 
 
 async def test_a_sample_is_labelled_and_an_outage_withholds_nothing(model, seller, customer):
     await seller.sell(ok(summary="Three numbers."), price="0.04", **SUMMARIZE)
-    unfunded, sampled = [(await summary(customer))["steps"][0] for _ in range(2)]
-    assert (unfunded["checked_by"], unfunded["score"]) == (["rules"], None)
+    (sampled,) = (await summary(customer))["steps"]
     assert (sampled["checked_by"], sampled["score"]) == (["rules", "judge"], 8)
 
     model.answer = lambda _: error()

@@ -42,6 +42,27 @@ def test_a_cheat_delivers_few_wrong_results_in_a_cold_market(name):
         assert set(market.quarantined) <= {"cheapest"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_text_loses_to_one_rival_who_shares_no_word_with_the_input(seed):
+    constant = ways.cheat(ways.constant("Good morning to you all"))
+    market = Scene(ways.WRITING, constant, [ways.honest(ways.translation)]).market(seed, 1)
+    assert accuracy.wrong_share(market.run(200)) <= 0.05
+
+
+def test_an_extractor_that_keeps_less_of_some_pages_is_not_found_wrong():
+    def keeping(part):
+        return ways.honest(lambda text, _: part(text))
+
+    def short_at_times(text):
+        return text[: len(text) // 3] if len(text) % 4 == 0 else text[9:]
+
+    rivals = [keeping(lambda text: text[5:]), keeping(lambda text: text[:-5])]
+    market = Scene(ways.WRITING, keeping(short_at_times), rivals).market(0, 1)
+    market.run(300)
+    assert not market.quarantined
+    assert market.accuracy.counts(market.sellers[0].offer)[1] == 0
+
+
 @pytest.mark.parametrize("name", [name for name in HONEST if "10%" not in name])
 def test_honest_sellers_are_seldom_checked_and_never_quarantined(name):
     market = HONEST[name].market(len(name))
@@ -151,13 +172,15 @@ def test_answer_keys_overturn_a_colluding_majority():
 def test_findings_quarantine_only_if_several_customers_inputs_gave_them(source):
     market = counters(FLAWLESS)
     offer = market.sellers[0].offer
+    passed = Finding.of(offer, source="judge", right=True, at=0, customer_id="another")
+    market.accuracy.observe(passed)
     for customers, is_quarantined in ((["one"] * 60, False), (["two", "three"] * 10, True)):
         for customer in customers:
             finding = Finding.of(offer, source=source, right=False, at=0, customer_id=customer)
             market.accuracy.observe(finding)
         assert market.accuracy.is_quarantined(offer) == is_quarantined
     rule(market, market.sellers[0], "clear")
-    assert market.accuracy.counts(offer) == (0, 0)
+    assert market.accuracy.counts(offer) == (1, 0)
 
 
 def test_fields_that_describe_the_agent_blame_nobody_and_hide_no_cheat():

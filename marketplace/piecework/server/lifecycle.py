@@ -76,6 +76,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     await market.streams.start(background)
     await market.watcher.start(market.signals, background)
     market.comparisons.start(background)
+    market.case_probes.start(background)
     await market.long_work.start(background)
     await market.runner.start(background)
     await market.prober.start(background)

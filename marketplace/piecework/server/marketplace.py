@@ -14,6 +14,7 @@ from piecework.server.accounts.keys import ApiKeys
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import release_slot
+from piecework.server.answer_keys.case_probes import CaseProbes
 from piecework.server.answer_keys.comparison_runs import ComparisonRuns
 from piecework.server.answer_keys.comparisons import Comparisons
 from piecework.server.answer_keys.sender import KeySender
@@ -434,8 +435,6 @@ class Marketplace:
             database=database,
             cache=cache,
             clock=clock,
-            shared=self.shared,
-            currency=self.settings.currency,
             index=self.case_index,
             planner=self.planner,
             router=self.router,
@@ -450,7 +449,17 @@ class Marketplace:
                 submit=self._submit_hire,
             ),
         )
-        self.answer_keys.on_order = self.comparisons.note_order
+        self.case_probes = CaseProbes(
+            database=database,
+            cache=cache,
+            clock=clock,
+            checker=checker,
+            availability=self.availability,
+            prober=self.prober,
+            accuracy=self.accuracy,
+            policy=self.rivals.policy,
+        )
+        self.answer_keys.on_order = self.case_probes.note_order
 
     def _build_imports(self) -> None:
         history = ImportHistory(database=self.database, cipher=self.cipher, catalog=self.catalog)

@@ -53,6 +53,15 @@ class Cusum(Struct, array_like=True):
         if not self.level:
             self.steps, self.shared_level = [], 0.0
 
+    def less(self, misses: int) -> "Cusum":
+        """The test as it would stand without its latest misses."""
+        dropped = [index for index, (_, step) in enumerate(self.steps) if step > 0][-misses:]
+        rest = Cusum()
+        for index, (customer_id, step) in enumerate(self.steps):
+            if index not in dropped:
+                rest.add(customer_id, step)
+        return rest
+
     def level_for(self, customer_id: str) -> float:
         """What this customer should go by. Their own evidence counts in full."""
         own = _level(step for customer, step in self.steps if customer == customer_id)

@@ -78,7 +78,7 @@ class Comparison(Struct, frozen=True, kw_only=True, tag="comparison"):
         return lost if len(lost) < len(self.entries) else []
 
 
-class _AboutListing(Struct, frozen=True, kw_only=True):
+class AboutListing(Struct, frozen=True, kw_only=True):
     capability_id: str
     listing_id: str
     seller_id: str
@@ -86,7 +86,7 @@ class _AboutListing(Struct, frozen=True, kw_only=True):
     at: float
 
 
-class Finding(_AboutListing, frozen=True, kw_only=True, tag="finding"):
+class Finding(AboutListing, frozen=True, kw_only=True, tag="finding"):
     """What an answer key, a checker, the judge or an upheld dispute says of one result."""
 
     source: Source
@@ -101,7 +101,7 @@ class Finding(_AboutListing, frozen=True, kw_only=True, tag="finding"):
         return cls(**_ids(offer), at=at, source=source, right=right, customer_id=customer_id)
 
 
-class Ruling(_AboutListing, frozen=True, kw_only=True, tag="ruling"):
+class Ruling(AboutListing, frozen=True, kw_only=True, tag="ruling"):
     """A decision: `clear` voids the evidence, and `requalify` begins a longer probation."""
 
     action: Action
@@ -111,7 +111,21 @@ class Ruling(_AboutListing, frozen=True, kw_only=True, tag="ruling"):
         return cls(**_ids(offer), at=at, action=action)
 
 
-AccuracyEvidence = Comparison | Finding | Ruling
+class UnpaidAnswer(AboutListing, frozen=True, kw_only=True, tag="unpaid"):
+    """An answer to a customer's own case. It counts only towards the bound on unpaid answers."""
+
+    @classmethod
+    def of(cls, offer: Offer, *, at: float) -> Self:
+        return cls(**_ids(offer), at=at)
+
+
+class Retraction(AboutListing, frozen=True, kw_only=True, tag="retraction"):
+    """The operator has deleted answer keys, so the listing's misses of them no longer count."""
+
+    misses: int
+
+
+AccuracyEvidence = Comparison | Finding | Ruling | UnpaidAnswer | Retraction
 
 
 def _ids(offer: Offer) -> dict[str, str]:

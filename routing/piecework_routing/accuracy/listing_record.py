@@ -119,6 +119,13 @@ class ListingRecord(Struct, kw_only=True, dict=True):
             del self.tests[name]
         return test
 
+    def retract_key_misses(self, misses: int) -> None:
+        counted, rate = min(misses, self.wrong), self.key_misses
+        self.checked, self.wrong = self.checked - counted, self.wrong - counted
+        self.key_misses = Rate(rate.count - min(misses, rate.hits), max(0.0, rate.hits - misses))
+        if (test := self.tests.pop("answer_key", None)) and (rest := test.less(misses)).steps:
+            self.tests["answer_key"] = rest
+
     def restart(self, probation: int) -> None:
         """Ends a quarantine, and drops the evidence that led to it."""
         self.quarantined_at, self.quarantined_by = None, ""
@@ -207,12 +214,19 @@ class ListingRecord(Struct, kw_only=True, dict=True):
     def standing(self, version_id: str) -> AccuracyStanding:
         if self.quarantined_at is not None:
             return "quarantined"
-        if self.unresolved >= DISPUTED_AFTER or self._is_accused_by_its_only_customer():
+        if self.is_disputed:
             return "disputed"
         if self.probation or self.is_suspect or version_id > self.version_id:
             return "probation"
         return "trusted" if self.checked >= _CHECKS_FOR_TRUST else "unchecked"
 
-    def _is_accused_by_its_only_customer(self) -> bool:
-        is_accused = any(test.level >= THRESHOLD for test in self.tests.values())
-        return is_accused and len(self.customers) == 1
+    @property
+    def is_disputed(self) -> bool:
+        is_open = self.unresolved >= DISPUTED_AFTER or (bool(self.tests) and self._is_accused())
+        return is_open and self.quarantined_at is None
+
+    def _is_accused(self) -> bool:
+        """By its only customer's tasks, or by the judge, who has rejected all its results."""
+        if "judge" in self.tests and self.checked == self.wrong >= _FIRST_CHECKS:
+            return True
+        return len(self.customers) == 1 and any(t.level >= THRESHOLD for t in self.tests.values())

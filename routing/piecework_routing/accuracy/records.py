@@ -8,12 +8,15 @@ from msgspec import Struct
 
 from piecework_routing.accuracy.cusum import THRESHOLD, Cusum, log_ratio
 from piecework_routing.accuracy.evidence import (
+    AboutListing,
     AccuracyEvidence,
     Comparison,
     Entry,
     Finding,
     Mark,
+    Retraction,
     Ruling,
+    UnpaidAnswer,
 )
 from piecework_routing.accuracy.history import (
     ENOUGH_REPEATS,
@@ -43,6 +46,8 @@ _MOST_MISSES = 0.6
 _USUAL_MISSES = {"checker": 0.3, "judge": 0.15, "dispute": 0.04}
 #: How long a capability counts as having a second customer, who could confirm an accusation.
 _OTHER_CUSTOMER_SECONDS = 7 * 86_400.0
+#: The judge's passes shorten a probation only where no rival has been compared for this long.
+_UNCOMPARED_SECONDS = 3_600.0
 _REASONS = {
     "answer_key": "It kept failing the operator's answer keys.",
     "checker": "Its results kept failing their checker.",
@@ -69,7 +74,7 @@ class Record(Struct):
     listings: dict[str, ListingRecord] = {}
     #: By field, and then by `pair_key`.
     pairs: dict[str, dict[str, PairHistory]] = {}
-    #: When each of the last two customers had a result compared.
+    #: When each of the last two customers had a result compared or judged.
     customers: dict[str, float] = {}
     #: The accounts that have had a listing in quarantine, and were not cleared.
     offenders: set[str] = set()
@@ -79,6 +84,11 @@ class Record(Struct):
             self._compare(seen)
         elif isinstance(seen, Finding):
             self._find(seen, self._listing(seen))
+        elif isinstance(seen, UnpaidAnswer):
+            listing = self._listing(seen)
+            listing.unpaid += seen.version_id == listing.version_id
+        elif isinstance(seen, Retraction):
+            self._retract(seen.misses, self._listing(seen))
         else:
             self._rule(seen, self._listing(seen))
 
@@ -98,7 +108,7 @@ class Record(Struct):
             for other in self.listings.values()
         )
 
-    def _listing(self, about: Entry | Finding | Ruling) -> ListingRecord:
+    def _listing(self, about: Entry | AboutListing) -> ListingRecord:
         listing = self.listings.get(about.listing_id)
         if listing is None:
             probation = LONG_PROBATION if about.seller_id in self.offenders else PROBATION
@@ -201,7 +211,9 @@ class Record(Struct):
         )
 
     def _find(self, seen: Finding, listing: ListingRecord) -> None:
-        is_key = seen.source == "answer_key"
+        is_key, is_judged = seen.source == "answer_key", seen.source == "judge"
+        if is_judged:
+            self._note_customer(seen.customer_id, seen.at)
         usual = self._usual_key_misses(listing) if is_key else _USUAL_MISSES[seen.source]
         ratio = log_ratio(passed=seen.right, chance=0.0, usual_misses=usual)
         test = listing.test(seen.source, seen.customer_id, ratio, seen.at)
@@ -213,10 +225,12 @@ class Record(Struct):
         if seen.right:
             listing.unpaid += is_key and seen.version_id == listing.version_id
             listing.unresolved = 0 if is_key else listing.unresolved
-            listing.probation = max(0, listing.probation - (seen.source != "judge"))
+            if not is_judged or seen.at - listing.checked_at > _UNCOMPARED_SECONDS:
+                listing.probation = max(0, listing.probation - 1)
             return
         listing.watch(seen.customer_id, 0, seen.at)
-        if _convicts(test, one_is_enough=is_key):
+        is_only_witness = is_judged and self._is_only_customer(seen.customer_id, seen.at)
+        if _convicts(test, one_is_enough=is_key or is_only_witness):
             self._quarantine(listing, seen.source, seen.at)
             if is_key:
                 self._void_votes_of(seen.listing_id)
@@ -233,6 +247,12 @@ class Record(Struct):
             by_agreement = other.quarantined_by not in _REASONS
             if listing_id in other.outvoted_by and by_agreement and not other.fails_keys:
                 self._clear(other)
+
+    def _retract(self, misses: int, listing: ListingRecord) -> None:
+        listing.retract_key_misses(misses)
+        test = listing.tests.get("answer_key")
+        if listing.quarantined_by == "answer_key" and not (test and test.level >= THRESHOLD):
+            self._clear(listing)
 
     def _rule(self, seen: Ruling, listing: ListingRecord) -> None:
         if seen.action == "quarantine":
@@ -330,10 +350,14 @@ class Accuracy:
     def standing(self, offer: Offer) -> AccuracyStanding:
         if offer.quarantined or self.is_quarantined(offer):
             return "quarantined"
-        if listing := self.of(offer):
+        if (listing := self.of(offer)) and (listing.checked or listing.checked_at):
             return listing.standing(offer.version_id)
         record = self._records.get(offer.capability.id)
         return "probation" if record and record.pairs else "unchecked"
+
+    def is_disputed(self, offer: Offer) -> bool:
+        listing = self.of(offer)
+        return listing is not None and listing.is_disputed
 
     def counts(self, offer: Offer) -> tuple[int, int]:
         """How many of its results were checked, and how many of those were wrong."""
@@ -343,7 +367,7 @@ class Accuracy:
     def disputed(self) -> set[str]:
         """The ids of the listings that are disputed for some capability."""
         listings = (each for record in self._records.values() for each in record.listings.items())
-        return {id for id, one in listings if one.standing(one.version_id) == "disputed"}
+        return {id for id, one in listings if one.is_disputed}
 
     def quarantined(self) -> list[Quarantine]:
         return [

@@ -103,7 +103,7 @@ def delete(capability: str, case_id: str | None, yes: bool, as_json: bool) -> No
 @limit_option
 @json_option
 def comparisons(capability: str, limit: int | None, as_json: bool) -> None:
-    """List your recent comparisons, with those that your orders began.
+    """List your recent comparisons.
 
     \b
     Examples:
@@ -112,11 +112,8 @@ def comparisons(capability: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.cases import CaseComparison
 
     found = take(list_items_at(CaseComparison, "capabilities", capability, "comparisons"), limit)
-    rows = [
-        (c.created_at, c.status, c.automatic, c.cases_run, c.charged, c.agents[0].agent)
-        for c in found
-    ]
-    headings = ("BEGUN", "STATUS", "AUTOMATIC", "CASES", "CHARGED", "BEST")
+    rows = [(c.created_at, c.status, c.cases_run, c.charged, c.agents[0].agent) for c in found]
+    headings = ("BEGUN", "STATUS", "CASES", "CHARGED", "BEST")
     print_list(found, as_json, headings, rows, "No comparisons.")
 
 

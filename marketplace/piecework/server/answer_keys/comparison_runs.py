@@ -247,7 +247,7 @@ class ComparisonRuns:
         shown, stored = progress.shown, wire.encode(progress)
         due_at = func.now() + _LEASE if shown.status == "running" else None
         saved = update(comparisons).filter_by(id=row.id, progress=before)
-        saved = saved.values(progress=stored, charged=shown.charged, due_at=due_at)
+        saved = saved.values(progress=stored, due_at=due_at)
         async with self.cache.change() as change:
             if not (await change.connection.execute(saved)).rowcount:
                 return None

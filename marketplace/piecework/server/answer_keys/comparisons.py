@@ -1,33 +1,27 @@
-"""Comparisons: planning which of an account's own cases to run on which rivals.
+"""Comparisons: planning which of an account's own cases to run on which rivals, at its cost.
 
-A customer asks for one, or one of their orders begins a small one. `comparison_runs.py` runs it.
+`comparison_runs.py` runs them.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.answer_keys.comparison_runs import ComparisonRuns, Progress, Rival, Round
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog.cases import CaseIndex, CaseOutline, CaseSet
+from piecework.server.catalog.cases import CaseIndex, CaseOutline
 from piecework.server.catalog.catalog import Availability
 from piecework.server.clock import Clock
-from piecework.server.db.database import Database, among
+from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
-from piecework.server.db.tables.opinions import case_results, comparisons
+from piecework.server.db.tables.opinions import comparisons
 from piecework.server.engine.planner.planner import Buyer, Planner
-from piecework.server.jobs import BackgroundJobs, BatchRun
-from piecework.server.shared_settings import SettingsStore
-from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import StepState
-from piecework_metering import ledger
-from piecework_routing.offers import Offer
-from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework.server.jobs import BackgroundJobs
 from piecework_routing.ranking.results import Ranked
 from piecework_routing.ranking.router import Router
 from piecework_schemas import limits, wire
@@ -44,11 +38,6 @@ from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.requests import TaskRequest
 
-_POLL_SECONDS = 1
-#: How long a process goes without looking again whether a version has answered a customer's cases.
-_RECHECK_SECONDS = 600
-#: Automatic runs may take one part in this many of the wallet.
-_WALLET_PARTS = 4
 _KEPT = timedelta(days=30)
 
 
@@ -57,19 +46,14 @@ class Comparisons:
     database: Database
     cache: ReplicatedCache
     clock: Clock
-    shared: SettingsStore
-    currency: str
     index: CaseIndex
     planner: Planner
     router: Router
     availability: Availability
     runs: ComparisonRuns
-    #: By account and capability: the key of an order, and the offers that it allowed.
-    _ordered: dict[tuple[str, str], tuple[str, list[Offer]]] = field(default_factory=dict)
 
     def start(self, background: BackgroundJobs) -> None:
         self.runs.start(background)
-        self._soon = background.every(_POLL_SECONDS, self._begin_due, name="Comparisons.begin_due")
 
     async def estimate(
         self, caller: Caller, capability_id: str, sellers: ComparedSellers
@@ -88,7 +72,7 @@ class Comparisons:
         self, caller: Caller, capability_id: str, asked: ComparisonRequest
     ) -> CaseComparison:
         ranked, rounds = await self._plan(caller, capability_id, asked)
-        progress = self._progress(ranked, rounds, asked.max_price, automatic=False)
+        progress = self._progress(ranked, rounds, asked.max_price)
         if (least := progress.expected_cost(rounds[0])) > asked.max_price:
             raise PriceAboveCap(
                 f"One case on every rival usually costs {Money(least)}, and max_price is "
@@ -124,17 +108,6 @@ class Comparisons:
                 lambda row: wire.load(row.progress, Progress).view(),
             )
 
-    def note_order(self, task: LiveTask, step: StepState, own: CaseSet) -> None:
-        """Has the step's candidates run the customer's cases, if they have not yet."""
-        order, plan, now = task.order, step.plan, self.clock.now().timestamp()
-        if len(plan.candidates) < 2 or not order.request.trials:
-            return
-        if any(now - own.seen_to_at.get(id, 0) > _RECHECK_SECONDS for id in plan.candidates):
-            own.seen_to_at |= dict.fromkeys(plan.candidates, now)
-            offers = [task.versions[id].offers[plan.capability] for id in plan.candidates]
-            self._ordered[order.account_id, plan.capability] = order.key_id, offers
-            self._soon()
-
     async def _plan(
         self, caller: Caller, capability_id: str, sellers: ComparedSellers
     ) -> tuple[list[Ranked], list[Round]]:
@@ -150,68 +123,19 @@ class Comparisons:
         context = self.planner.context(buyer, caller.with_defaults(request))
         offers = context.scope.open.offers(capability_id)
         fitting = [offer for offer in offers if any(case.fits(offer) for case in outlines)]
-        ranked = self._rank(fitting, context.constraints)[: limits.COMPARED_LISTINGS]
+        now = self.clock.now().timestamp()
+        ranking = self.router.rank(fitting, context.constraints, self.availability.of, now)
+        ranked = ranking.ranked[: limits.COMPARED_LISTINGS]
         if not (rounds := _rounds(outlines, ranked)):
             raise NoPlan(f'No agent that you allow can run your cases for "{capability_id}" now.')
         return ranked, rounds
 
-    def _rank(self, offers: list[Offer], constraints: RoutingConstraints) -> list[Ranked]:
-        now = self.clock.now().timestamp()
-        return self.router.rank(offers, constraints, self.availability.of, now).ranked
-
-    async def _begin_due(self) -> None:
-        with BatchRun() as run:
-            for which in list(self._ordered):
-                with run.item(which[0]):
-                    order = self._ordered.pop(which)
-                    if not await self._begin_automatic(*which, *order):
-                        self._ordered.setdefault(which, order)
-
-    async def _begin_automatic(
-        self, account_id: str, capability_id: str, key_id: str, offers: list[Offer]
-    ) -> bool:
-        """Returns False if it must wait for another comparison to end."""
-        if not (own := self.index.of(account_id, capability_id)):
-            return True
-        outlines = list(own.outlines.values())[-limits.AUTOMATIC_CASES :]
-        ranked = self._rank(offers, RoutingConstraints(customer_id=account_id, trials=False))
-        async with self.database.transaction() as connection:
-            is_running = exists().where(
-                comparisons.c.account_id == account_id,
-                comparisons.c.capability_id == capability_id,
-                comparisons.c.due_at.is_not(None),
-            )
-            if await connection.scalar(select(is_running)):
-                return False
-            rounds = _rounds(outlines, ranked, await _answered(connection, outlines))
-            cap = await self._automatic_cap(connection, account_id, capability_id)
-            if not rounds:
-                return True
-            progress = self._progress(ranked, rounds, cap, automatic=True)
-            if progress.expected_cost(rounds[0]) <= cap:
-                await self._store(connection, account_id, key_id, progress)
-        self.runs.wake()
-        return True
-
-    async def _automatic_cap(
-        self, connection: AsyncConnection, account_id: str, capability_id: str
-    ) -> Money:
-        since = new_id("comparison", self.clock.now() - timedelta(days=1))
-        spent = select(func.sum(comparisons.c.charged)).where(comparisons.c.id > since)
-        spent = spent.filter_by(account_id=account_id, capability_id=capability_id, automatic=True)
-        left = self.shared.current.safe_ceiling - int(await connection.scalar(spent) or 0)
-        wallet = await ledger.balance(connection, account_id, self.currency)
-        return Money(max(0, min(left, wallet.available // _WALLET_PARTS)))
-
-    def _progress(
-        self, ranked: list[Ranked], rounds: list[Round], cap: Money, *, automatic: bool
-    ) -> Progress:
+    def _progress(self, ranked: list[Ranked], rounds: list[Round], cap: Money) -> Progress:
         now = self.clock.now()
         shown = CaseComparison(
             id=new_id("comparison", now),
             capability=ranked[0].offer.capability.id,
             status="running",
-            automatic=automatic,
             max_price=cap,
             charged=Money(0),
             cases=len(rounds),
@@ -232,31 +156,15 @@ class Comparisons:
             account_id=account_id,
             key_id=key_id,
             capability_id=shown.capability,
-            automatic=shown.automatic,
             progress=wire.encode(progress),
             due_at=func.now(),
         )
         return bool((await connection.execute(new.on_conflict_do_nothing())).rowcount)
 
 
-def _rounds(
-    outlines: Collection[CaseOutline],
-    ranked: Sequence[Ranked],
-    answered: Collection[tuple[str, str]] = (),
-) -> list[Round]:
-    def is_due(case: CaseOutline, offer: Offer) -> bool:
-        return case.fits(offer) and (case.id, offer.version_id) not in answered
-
+def _rounds(outlines: Collection[CaseOutline], ranked: Sequence[Ranked]) -> list[Round]:
     rounds = (
-        Round(case.id, [place for place, entry in enumerate(ranked) if is_due(case, entry.offer)])
+        Round(case.id, [place for place, entry in enumerate(ranked) if case.fits(entry.offer)])
         for case in outlines
     )
     return [each for each in rounds if each.rivals]
-
-
-async def _answered(
-    connection: AsyncConnection, outlines: Collection[CaseOutline]
-) -> set[tuple[str, str]]:
-    query = select(*case_results.c["case_id", "version_id"])
-    query = query.where(among(case_results.c.case_id, (case.id for case in outlines)))
-    return {(row.case_id, row.version_id) for row in await connection.execute(query)}

@@ -15,6 +15,7 @@ from piecework.rules.own_fields import FIELD_LISTS
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog import findings
 from piecework.server.catalog.cases import digest_of
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.scope import CatalogScope
@@ -162,6 +163,7 @@ class CaseStore:
         locked = select(cases.c.id).where(which).with_for_update()
         if ids := (await connection.scalars(locked)).all():
             await withdraw_probes(connection, ids, self.clock.now())
+            await findings.retract(connection, ids, self.clock.now())
             await recovery_log.delete_for_good(connection, delete(cases).where(which))
             await change.touch("cases", caller.account_id)
             await change.touch("opinion", caller.account_id)
@@ -169,6 +171,7 @@ class CaseStore:
 
     async def _views(self, connection: AsyncConnection, rows: Sequence[_Row]) -> list[Case]:
         results = select(*case_results.c["case_id", "is_right", "listing_id"])
+        results = results.filter_by(is_hidden=False)
         results = results.where(among(case_results.c.case_id, [row.id for row in rows]))
         names: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
         for case_id, is_right, listing_id in await connection.execute(results):

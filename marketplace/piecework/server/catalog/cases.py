@@ -54,8 +54,8 @@ class CaseSet(Struct):
 
     #: By the digest of the input, the oldest first.
     outlines: dict[bytes, CaseOutline] = {}
-    #: By version id, when this process last made sure that it had answered them.
-    seen_to_at: dict[str, float] = {}
+    #: By version id: no order has this process try the cases on it before this time.
+    probe_at: dict[str, float] = {}
 
 
 class CaseIndex:
@@ -95,6 +95,7 @@ async def record(
     *,
     right: bool | None,
     was_paid: bool = False,
+    is_hidden: bool = False,
 ) -> bool:
     """Stores a listing's answer, and says whether this version had not been found so before.
 
@@ -102,9 +103,15 @@ async def record(
     """
     old = case_results.c
     is_news: ColumnElement[bool] = old.version_id < offer.version_id
-    if right is not None:
-        is_news |= (old.version_id == offer.version_id) & old.is_right.is_distinct_from(right)
-    values = {"version_id": offer.version_id, "is_right": right, "was_paid": was_paid}
+    if right is not None and not is_hidden:
+        is_changed = old.is_hidden | old.is_right.is_distinct_from(right)
+        is_news |= (old.version_id == offer.version_id) & is_changed
+    values = {
+        "version_id": offer.version_id,
+        "is_right": right,
+        "was_paid": was_paid,
+        "is_hidden": is_hidden,
+    }
     row = insert(case_results).values(
         case_id=case_id, listing_id=offer.listing_id, asked_at=now, **values
     )

@@ -3,18 +3,27 @@
 Each piece of evidence is also queued, so that `tasks/accuracy.py` adds it to the records once.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.db.database import among
 from piecework.server.db.tables.accuracy import findings
+from piecework.server.db.tables.market import listings
+from piecework.server.db.tables.opinions import case_results
 from piecework.server.db.tables.tasks import tasks
-from piecework_routing.accuracy.evidence import AccuracyEvidence, Comparison, Finding, Verdict
+from piecework_routing.accuracy.evidence import (
+    AccuracyEvidence,
+    Comparison,
+    Finding,
+    Retraction,
+    Verdict,
+)
 from piecework_schemas import wire
 from piecework_schemas.names import new_id
 
@@ -79,6 +88,28 @@ async def add(
     """Every process's records have it within about a second of the commit."""
     for statement, arguments in statements(id_for(evidence), evidence, attempts, case_id):
         await connection.exec_driver_sql(statement, arguments)
+
+
+async def retract(connection: AsyncConnection, case_ids: Sequence[str], now: datetime) -> None:
+    """Takes back every miss of these answer keys, which are about to be deleted."""
+    asked = select(case_results.c.listing_id).where(among(case_results.c.case_id, case_ids))
+    missed = delete(findings).where(
+        findings.c.listing_id.in_(asked),
+        findings.c.verdict != "right",
+        among(findings.c.case_id, case_ids),
+    )
+    rows = missed.returning(*findings.c["capability_id", "listing_id"])
+    for (capability_id, id), misses in Counter(await connection.execute(rows)).items():
+        seller = await connection.execute(select(listings.c.account_id).filter_by(id=id))
+        retraction = Retraction(
+            capability_id=capability_id,
+            listing_id=id,
+            seller_id=seller.scalar_one(),
+            version_id="",
+            at=now.timestamp(),
+            misses=misses,
+        )
+        await add(connection, retraction)
 
 
 async def against(connection: AsyncConnection, listing_id: str, limit: int) -> list[Mismatch]:

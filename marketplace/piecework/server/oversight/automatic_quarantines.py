@@ -20,7 +20,10 @@ from piecework_routing.accuracy.records import Accuracy, Quarantine
 
 _POLL_SECONDS = 0.25
 _REQUALIFIED = "It has passed its probation. What it earned before that stays frozen."
-_CLEARED = "The evidence against it no longer stands, as those who outvoted it failed answer keys."
+_CLEARED = (
+    "The evidence against it no longer stands: the answer keys that it missed were deleted, or "
+    "those who outvoted it failed answer keys."
+)
 
 
 class AutomaticQuarantines:

@@ -22,7 +22,7 @@ PLATFORM_ID = "account_platform"
 #: Joins `probes` to `tasks`.
 ITS_TASK = and_(tasks.c.account_id == PLATFORM_ID, tasks.c.idempotency_key == probes.c.id)
 
-ProbeKind = Literal["agreement", "answer_key", "example", "checker"]
+ProbeKind = Literal["agreement", "answer_key", "own_case", "example", "checker"]
 
 _QUEUE = """
     INSERT INTO probes (id, kind, version_id, origin_id, probe, status, due_at, expires_at)

@@ -28,6 +28,9 @@ opinions = Table(
     Column("stars", BigInteger, nullable=False, server_default="0"),
     #: When the last of the customer's complaints will have been forgotten.
     moment("forgiven_at", optional=True),
+    #: The latest version that was sent the customer's cases unpaid, and how many it was sent.
+    words("probed_version_id", optional=True),
+    Column("probes", Integer, nullable=False, server_default="0"),
     Index("opinions_by_listing", "listing_id"),
 )
 
@@ -58,6 +61,8 @@ case_results = Table(
     #: Null if this version has given no result.
     Column("is_right", Boolean),
     flag("was_paid"),
+    #: The case's owner did not order the run, and is not shown its verdict.
+    flag("is_hidden"),
     moment("asked_at"),
     #: For an answer key: how often this version was sent it, and whether an answer is due.
     Column("sendings", Integer, nullable=False, server_default="1"),
@@ -71,8 +76,6 @@ comparisons = Table(
     link("account_id", "accounts.id"),
     words("key_id"),
     words("capability_id"),
-    flag("automatic"),
-    Column("charged", BigInteger, nullable=False, server_default="0"),
     document("progress"),
     #: When a process may take it up, by the database's clock. Null once it has ended.
     moment("due_at", optional=True),

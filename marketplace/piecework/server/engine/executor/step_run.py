@@ -40,6 +40,10 @@ from piecework_schemas.tasks import Problem
 
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
+_DISPUTED = (
+    "The answers of {} are disputed, and this one was checked for form only. Check it, or store "
+    "cases whose answers you know, so that your tasks go to a seller who gets them right."
+)
 _NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
 
 
@@ -273,6 +277,9 @@ class StepRun:
         task.move_step(step, "completed")
         if self._check:
             self._check.finish(attempt)
+        is_disputed = deps.reputation.profiles.accuracy.is_disputed(attempt.offer)
+        if is_disputed and step.shown.checked_by == ["rules"]:
+            step.shown.flags.append(_DISPUTED.format(attempt.offer.listing))
         billed, usage = as_billed(step, attempt.offer), step.used + attempt.uncapped_usage
         settlement.observe(task, billed, usage, deps, paid=paid, score=result.score)
         for refusal in self._refusals:

@@ -28,7 +28,6 @@ async def cases_page(request: WebRequest, id: str) -> View:
         cases=await market.cases.page(caller, id, request.page_of(_CASES_PER_PAGE)),
         estimate=estimate,
         comparison=latest.items[0] if latest.items else None,
-        automatic_cap=market.shared.current.safe_ceiling,
     )
 
 

@@ -23,6 +23,8 @@ def _add_opinions() -> None:
         sa.Column("ratings", sa.BigInteger(), nullable=False, server_default="0"),
         sa.Column("stars", sa.BigInteger(), nullable=False, server_default="0"),
         sa.Column("forgiven_at", sa.DateTime(timezone=True)),
+        sa.Column("probed_version_id", sa.Text()),
+        sa.Column("probes", sa.Integer(), nullable=False, server_default="0"),
     )
     op.create_index("opinions_by_listing", "opinions", ["listing_id"])
     op.execute("""
@@ -59,6 +61,7 @@ def _add_cases() -> None:
         sa.Column("version_id", sa.Text(), nullable=False),
         sa.Column("is_right", sa.Boolean()),
         sa.Column("was_paid", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("is_hidden", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("asked_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("sendings", sa.Integer(), nullable=False, server_default="1"),
         sa.Column("is_waiting", sa.Boolean(), nullable=False, server_default=sa.false()),
@@ -72,8 +75,6 @@ def _add_comparisons() -> None:
         sa.Column("account_id", sa.Text(), sa.ForeignKey("accounts.id"), nullable=False),
         sa.Column("key_id", sa.Text(), nullable=False),
         sa.Column("capability_id", sa.Text(), nullable=False),
-        sa.Column("automatic", sa.Boolean(), nullable=False, server_default=sa.false()),
-        sa.Column("charged", sa.BigInteger(), nullable=False, server_default="0"),
         sa.Column("progress", sa.LargeBinary(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True)),
     )

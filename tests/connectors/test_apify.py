@@ -139,6 +139,7 @@ async def test_the_sellers_settings_and_the_meters_cap_hold(api, apify):
 
 
 async def test_a_run_may_cost_no_more_than_it_can_earn(api, apify, seller, customer):
+    apify.items = ITEMS[:2]
     source, meters = f"{api.url}/v2/acts/acme~finder", {"items": {"price": "0.0005"}}
     id = ids_of(await imported(seller, "apify", source, KEY, meters=meters))["run"]
     for limit in ({}, {"max_price": "0.40"}):

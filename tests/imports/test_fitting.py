@@ -2,6 +2,7 @@
 
 import json
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,7 @@ from aiohttp import web
 from tests.cli.terminal import says
 from tests.connectors.test_bridge import TELLER, bridge, until_logged
 from tests.harness import ok
+from tests.harness.browsers import reading
 from tests.harness.imports import INTEGER, TEXT, api, ask_import, described, imported, upstream
 from tests.harness.markets import capability
 from tests.harness.refusals import refusal
@@ -147,10 +149,13 @@ async def test_a_sample_types_an_undescribed_body_and_later_answers_arrive_whole
 
 
 async def test_a_sample_names_the_parts_of_json_that_comes_as_text(seller, customer, folder):
+    typed = '{"type": "object", "properties": {"context": {"type": "string"}}}'
+    Path("teller.py").write_text(Path(TELLER[1]).read_text().replace('{"type": "object"}', typed))
+    command = [sys.executable, str(folder / "teller.py")]
     options = """--read-only tell --sample 'tell={"context": "hi"}' --manifest t.yaml"""
-    await says(seller, f"import mcp --name teller {options} -- {' '.join(TELLER)}")
+    await says(seller, f"import mcp --name teller {options} -- {' '.join(command)}")
     published = yaml.safe_load(Path("t.yaml").read_text())
-    async with bridge(seller, folder, published, TELLER) as process:
+    async with bridge(seller, folder, published, command) as process:
         await until_logged(process, "Serving acme/teller")
         task = await customer.task(capability="acme.teller.tell", input={"context": "hi"})
 
@@ -159,3 +164,27 @@ async def test_a_sample_names_the_parts_of_json_that_comes_as_text(seller, custo
         whole["pid"],
         whole["environment"],
     ]
+
+
+async def test_the_web_app_samples_once_and_accepts_and_promotes(market, seller, rival):
+    await rival.sell(ok(word_count=3))
+    await imported(rival, api(("tally", {"shelf_mark": TEXT}, {"hits": INTEGER})))
+    async with upstream(n=3) as served, reading(market, seller) as reader:
+        served.document = api(COUNT, ("wind", {"shelf_mark": TEXT}, {}), url=served.url)
+        await reader.open("/sell/import")
+        await reader.submit("/sell/import", kind="openapi", source_url=f"{served.url}/openapi.json")
+        assert "could compete as" in reader.text
+        wind = f"operation-{sha256(b'wind').hexdigest()[:16]}"
+        sample = {"sample": wind, f"{wind}-sample": '{"shelf_mark": "a"}'}
+        await reader.submit(review := reader.path, **sample)
+        await reader.submit(review, publish="yes")
+        await reader.open(tab := "/sell/listings/books/opportunities")
+        await reader.submit(tab, accept="count_words:compete:text.count_words")
+    async with reading(market, market.operator) as reader:
+        await reader.open("/operate/common-fields")
+        await reader.submit("/operate/common-fields/shelf_mark/promote")
+
+    count, wind, shared = (await seller.read("/v1/agents/acme/books"))["capabilities"]
+    assert (count["id"], shared["id"]) == ("acme.books.count_words", "text.count_words")
+    assert ("n" in wind["optional_outputs"], len(served.requests)) == (True, 1)
+    assert (await seller.read("/v1/fields/shelf_mark"))["status"] == "approved"

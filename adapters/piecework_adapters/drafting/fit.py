@@ -25,7 +25,7 @@ _NARROWER = dict.fromkeys(
     ("pattern", "format"), "Their formats may differ: the field takes only its own."
 ) | dict.fromkeys(("enum", "const"), "They allow different values.")
 #: By format, the words in which a description states it.
-_STATED_FORMATS = {"date": re.compile(r"yyyy-mm-dd(?![ t]?hh)(?!.*\bor\b)", re.IGNORECASE)}
+_STATED_FORMATS = {"date": re.compile(r"yyyy-mm-dd(?![ t']*hh)(?!.*\bor\b)", re.IGNORECASE)}
 
 
 class Fit(NamedTuple):

@@ -44,6 +44,9 @@ _ENCODINGS = words_in(
     "id identifier uuid slug code iso abbreviation comma separated json base64 encoded regex "
     "syntax offset url sql graphql"
 )
+#: Many answers have a summary of themselves, and much HTML is no whole page. These names are sure
+#: only where one of these stems is said nearby.
+_CUES = {"summary": {"summar"}, "html": {"page", "web", "webpag", "websit", "site"}}
 _Score = tuple[float, Basis]
 
 
@@ -108,9 +111,9 @@ class Matcher:
             scores[field] = max(scores.get(field, score), score)  # type: ignore[assignment]
         if same := self._same_name(name):
             scores[same[0]] = same[1]
-        # Many answers have a summary of themselves, and few of a text that was given.
-        if (name, role) == ("summary", "output") and same and "summar" not in stems_in(context):
-            scores[same[0]] = _OTHER_NAME, "name"
+        cue = _CUES.get(name) if role == "output" or name != "summary" else None
+        if same and cue and cue.isdisjoint(stems_in({*context, *(words_in(description) - {name})})):
+            scores[same[0]] = _OTHER_NAME, same[1][1]
         found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
         return _likeliest(_without_ties([each for each in found if each]))
 
@@ -247,7 +250,7 @@ def _weighed(
     if doubt and (is_same_name or found.type or found.unit):
         confidence *= _DOUBTED
     if snake_case(foreign.name) == traits.field.name:
-        doubt = doubt or (None if is_same_name else "The operation does not say that it gives one.")
+        doubt = doubt or (None if is_same_name else "Nothing else says that it means the same.")
     elif not is_same_name:
         doubt = f"The names differ. {doubt or ''}".strip()
     return Suggestion(traits.field.name, round(confidence, 2), basis, doubt, found.type, found.unit)

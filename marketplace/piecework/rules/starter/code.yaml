@@ -6,7 +6,7 @@
 - name: programming_language
   description: The programming language that source code is written in, such as "python".
   schema: &short {type: string, maxLength: 10000}
-  synonyms: [language, lang, code_language]
+  synonyms: [language, code_language]
 
 - name: code_diff
   description: A change to source code, as a unified diff.

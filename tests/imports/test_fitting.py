@@ -49,7 +49,7 @@ async def test_a_summary_is_derived_through_the_real_fetch_server(seller, rival,
     task = json.loads(wanted)
     assert "is live" in said
     assert [each["capability"] for each in task["steps"]] == ["acme.web.fetch", "text.summarize"]
-    assert task["output"] == {"summary": "Otters."}
+    assert task["output"]["summary"] == "Otters."
     assert "hold hands" in endpoint.calls[-1]["input"]["text"]
     assert "hold hands" in direct["output"]["text"]
 

@@ -18,6 +18,7 @@ from tests.harness import Party
 from tests.harness.browsers import reading
 from tests.harness.clocks import SetClock
 from tests.harness.files import download
+from tests.harness.imports import TEXT, api, described, imported
 from tests.harness.servers import Deployment
 from tests.release.history import CREDENTIAL, PASSWORD, SETTINGS, patient_agent
 
@@ -69,7 +70,8 @@ async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
     assert as_far_as(rows, told["rows"]) == told["rows"]
     for name, answers in told["answers"].items():
         for path, then in answers.items():
-            if unfinished["working"] not in path:
+            # An import that waited is published, which the next test checks.
+            if unfinished["working"] not in path and path != "/v1/imports":
                 assert as_far_as(await parties[name].read(path), then) == then, (name, path)
     assert await download(alice, told["file"]) == b"A file of the customer's own."
     assert (
@@ -88,3 +90,23 @@ async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
     assert [task["output"] for task in ended] == [{"reply": "One Two"}, {"word_count": 3}]
     audit = await market.audit()
     assert (audit["problems"], audit["held"]) == ([], "0.000000")
+
+
+async def test_a_stored_import_that_waited_is_live_under_its_own_fields(restored):
+    market, told, _ = restored
+    acme, before = Party(market, "acme", told["keys"]["acme"]), told["answers"]["acme"]
+    shelve = ("shelve", {"shelf_mark": described("Where a book stands.")}, {"text": TEXT})
+
+    books, shelves = (await acme.read("/v1/imports"))["items"]
+    [offer] = (await acme.read("/v1/agents/acme/shelves"))["capabilities"]
+    again = await imported(acme, api(shelve, title="Shelves"), dry_run=True)
+
+    stored_books, stored_shelves = before["/v1/imports"]["items"]
+    assert books == stored_books
+    assert shelves == stored_shelves | {"status": "live", "awaited_fields": []}
+    assert offer["inputs"] == [each["name"] for each in offer["fields"]] == ["shelves_shelf_mark"]
+    assert again["manifest"]["capabilities"][0]["inputs"] == offer["inputs"]
+    assert (
+        as_far_as(await acme.read("/v1/proposals"), before["/v1/proposals"])
+        == before["/v1/proposals"]
+    )

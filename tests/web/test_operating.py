@@ -140,6 +140,7 @@ async def test_only_the_proposal_that_was_read_is_approved(market, seller, rival
     assert await reader.submit(f"{here}/merge", replaced_by="text") == 409
     assert (await rival.read("/v1/fields/is_waterproof"))["status"] == "proposed"
     await reader.submit(f"{here}/approve")
+    await propose(seller, "came_later")
     merged = await market.operator.send(
         "/v1/fields/came_later/merge", {"replaced_by": "is_waterproof"}
     )

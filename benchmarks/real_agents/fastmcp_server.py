@@ -10,8 +10,6 @@ from fastmcp.exceptions import ToolError
 from fastmcp.tools import ToolResult
 from fastmcp.utilities.types import Audio, Image
 
-server = FastMCP("fast")
-
 
 @dataclass
 class Booking:
@@ -20,36 +18,33 @@ class Booking:
     note: str | None
 
 
-@server.tool
 def book(guests: list[str], note: str | None = "none given") -> Booking:
     """Books a table."""
     return Booking(guests, datetime.fromisoformat("2027-01-02T19:30:00"), note)
 
 
-@server.tool
 def squares(numbers: list[int]) -> list[int]:
     """Squares numbers."""
     return [number**2 for number in numbers]
 
 
-@server.tool
 def query(table: str) -> ToolResult:
     """Reads a table."""
     return ToolResult("Found 1 row.", structured_content={"rows": [{"table": table}]})
 
 
-@server.tool(output_schema=None)
 def draw(label: str) -> list[Any]:
     """Draws and says a label."""
     return ["Drawn.", Image(data=label.encode(), format="png"), Audio(data=b"\0\1", format="wav")]
 
 
-@server.tool
 def zone(name: str) -> str:
     """Knows no time zone."""
     raise ToolError(f"Unknown time zone {name}")
 
 
+server = FastMCP("fast", tools=[book, squares, query, zone])
+server.tool(draw, output_schema=None)
 server.run(
     "sse" if sys.argv[1] == "sse" else "http",
     host="127.0.0.1",

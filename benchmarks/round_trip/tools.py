@@ -132,7 +132,7 @@ def _offered(schema: Json) -> Json:
     for name, entry in schema.get("properties", {}).items():
         is_withheld = entry.get("editor") in _WITHHELD_EDITORS or entry.get("isSecret")
         if entry.get("editor") in _RULED_EDITORS:
-            empty = [] if entry["type"] == "array" else {}
+            empty: Any = [] if entry["type"] == "array" else {}
             properties[name] = {"enum": [entry.get("prefill", empty)]}
         elif name in required or not is_withheld:
             properties[name] = entry
@@ -172,7 +172,7 @@ class _Trip:
         if self._kind in ("openai", "apify"):
             found = output["result"] if self._kind == "openai" else output["items"][0]
             return require_same("delivered", data, found)
-        said, _, written = output.get("$text", output.get("$other_text", "")).partition("\n")
+        said, _, written = str(output.get("$text", output.get("$other_text"))).partition("\n")
         require_same("text", _SAID, said)
         found = {key: value for key, value in output.items() if not key.startswith("$")}
         found |= output.get("$other_data") or json.loads(written or "{}")

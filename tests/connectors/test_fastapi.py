@@ -156,13 +156,13 @@ async def test_a_near_miss_is_delivered_and_nonsense_is_free(app, order):
 async def test_each_failure_is_laid_at_the_right_party(order, customer):
     before = await customer.balance()
     for _ in range(6):
-        error = (await order("time", time_zone="Mars/X"))["error"]
+        error = (await order("time", timezone="Mars/X"))["error"]
         assert error["code"] == "invalid_input"
-    assert 'query.timeZone: Unknown zone ("timeZone" is the input "time_zone".)' in error["detail"]
+    assert 'query.timeZone: Unknown zone ("timeZone" is the input "timezone".)' in error["detail"]
     assert await customer.balance() == before
-    assert (await answer_of(order("time", time_zone="Europe/Oslo")))["response_body"] == 0
+    assert (await answer_of(order("time", timezone="Europe/Oslo")))["response_body"] == 0
 
-    error = (await order("time", time_zone="UTC"))["error"]
+    error = (await order("time", timezone="UTC"))["error"]
     assert error["code"] == "agent_failed"
     assert "renew its credential" in error["detail"]
     assert "sk-ab" not in error["detail"]

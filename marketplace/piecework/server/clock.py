@@ -1,22 +1,18 @@
 """The platform's clock, which tests may replace."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from piecework_adapters.net.loop_stalls import Stalls
 
 
 class Clock:
-    def now(self) -> datetime:
-        return datetime.now(UTC)
-
-    def monotonic(self) -> float:
-        """Seconds for measuring durations.
-
-        Billing uses these, so a change of the system date cannot change a bill.
-        """
-        return time.monotonic()
+    now: Callable[[], datetime] = staticmethod(partial(datetime.now, UTC))
+    #: Seconds for measuring durations. Billing uses these, so a change of the system date cannot
+    #: change a bill.
+    monotonic: Callable[[], float] = staticmethod(time.monotonic)
 
     def running(self) -> float:
         """Like `monotonic`, but it stands still while this process is stalled."""

@@ -16,7 +16,7 @@ from piecework.server.cache import ReplicatedCache
 from piecework.server.db.tables.market import accounts, fields
 from piecework.server.pacing import pace
 from piecework_schemas import wire
-from piecework_schemas.fields import Field, FieldProposal
+from piecework_schemas.fields import Field, FieldProposal, OwnField
 from piecework_schemas.validation import Misfit
 
 #: The statuses of the fields that manifests and callers may name.
@@ -46,7 +46,14 @@ class Dictionary(FieldIndex[FieldEntry]):
     def __init__(self, cache: ReplicatedCache) -> None:
         super().__init__()
         self.checker = Checker()
+        #: The names whose values are known to hold no file, and so need not be searched for one.
+        self.without_files: frozenset[str] = frozenset()
         cache.follow("field", self._reload)
+
+    def with_fields(self, fields: Iterable[OwnField]) -> Self:
+        overlay = super().with_fields(fields)
+        overlay.without_files = frozenset()
+        return overlay
 
     async def checked_input(self, input: dict[str, Any], account_id: str) -> dict[str, Any]:
         """Like `check_input`, but it never blocks the event loop."""
@@ -102,6 +109,8 @@ class Dictionary(FieldIndex[FieldEntry]):
         for entry in self._entries.values():
             if entry.field.status in IN_USE:
                 self._index(entry.field, self._successor(entry).name)
+        approved = self._approved.items()
+        self.without_files = frozenset(name for name, entry in approved if not entry.file_places)
 
     def _own_entry(self, field: Field) -> FieldEntry:
         return FieldEntry(field, "", "", _NEVER_PROPOSED)

@@ -60,16 +60,21 @@ class FileAccess:
 
         `fields` has the own fields of a capability, if the values are a capability's.
         """
-        find = (fields or self._dictionary).find
+        if (fields := fields or self._dictionary).without_files.issuperset(values):
+            return ()
         named: dict[str, None] = {}
         for key, value in values.items():
-            for place in entry.file_places if (entry := find(key.rpartition(".")[2])) else ():
+            for place in (
+                entry.file_places if (entry := fields.find(key.rpartition(".")[2])) else ()
+            ):
                 named |= dict.fromkeys(ids_at(place, value))
         return tuple(named)
 
     def makes_files(self, capability: Capability) -> bool:
         fields = self._dictionary.for_capability(capability)
-        return any(fields[name].file_places for name in capability.all_outputs)
+        if fields.without_files.issuperset(outputs := capability.all_outputs):
+            return False
+        return any(fields[name].file_places for name in outputs)
 
     async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `InvalidInput` for a file that the account does not have."""

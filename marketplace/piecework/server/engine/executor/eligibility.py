@@ -42,7 +42,7 @@ class Eligibility:
         """The usage that `max_price` and the deadline must allow a candidate that has not begun."""
         task, request, deps = self._task, self._task.order.request, self._deps
         is_limited = request.max_price is not None or request.deadline_seconds or task.state.replans
-        if self.has_begun() or not (is_limited or deps.judge.is_down):
+        if not (is_limited or deps.judge.is_down) or self.has_begun():
             return NO_USAGE
         now = deps.clock.now().timestamp()
         profiles = deps.reputation.profiles
@@ -52,12 +52,12 @@ class Eligibility:
         if await is_passed_over(self._task, self._step, offer, self._deps):
             self._failures.note(f"The answers of {offer.listing} have just been found wrong.")
             return False
-        return await self._can_be_judged(offer, usual)
+        return not self._deps.judge.is_down or await self._can_be_judged(offer, usual)
 
     async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
         """No seller is asked for a result that would be withheld because the judge is down."""
         task, judge = self._task, self._deps.judge
-        if not judge.is_down or task.order.probe_for:
+        if task.order.probe_for:
             return True
         outputs = offer.capability.all_outputs
         if (
@@ -89,7 +89,7 @@ class Eligibility:
             reason = f"{offer.listing} {costs} {least}, more than max_price leaves."
             self._failures.note(reason, None if step.shown.attempts else "price_above_cap")
             return False
-        if not self.has_begun() and not self._has_time_for(offer, usual):
+        if usual.elapsed_ms and not self.has_begun() and not self._has_time_for(offer, usual):
             return False
         step.share = max(share, step.share)
         if step.plan.must_agree:
@@ -111,7 +111,7 @@ class Eligibility:
 
     def _has_time_for(self, offer: Offer, usual: Usage) -> bool:
         seconds, seconds_left = usual.elapsed_ms / 1000, self._task.seconds_left()
-        if seconds and seconds_left is not None and seconds > seconds_left:
+        if seconds_left is not None and seconds > seconds_left:
             reason = f"{offer.listing} usually takes {seconds:g} s, more than the deadline leaves."
             self._failures.note(reason, None if self._step.shown.attempts else "deadline_exceeded")
             return False

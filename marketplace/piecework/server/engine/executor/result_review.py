@@ -37,10 +37,11 @@ class ResultReview(Struct, frozen=True):
 
     async def run(self, result: AttemptResult, output: Fields, stop: CancelScope) -> AttemptResult:
         task, step = self.task, self.step
-        try:
-            await self._require_own_files(output)
-        except verifier.Rejected as fault:
-            return attempt_results.of_rejection(fault)
+        if made := self._new_files(output):
+            try:
+                await self.deps.file_access.require_made(step.shown.id, self.offer.seller_id, made)
+            except verifier.Rejected as fault:
+                return attempt_results.of_rejection(fault)
         if task.order.probe_for:
             return result
         if checks := task.checks_of(step):
@@ -58,12 +59,11 @@ class ResultReview(Struct, frozen=True):
             task.move_step(step, "executing")
         return result
 
-    async def _require_own_files(self, output: Fields) -> None:
+    def _new_files(self, output: Fields) -> tuple[str, ...]:
         file_access = self.deps.file_access
         fields = self.deps.dictionary.for_capability(self.offer.capability)
         files = file_access.named_in(output, fields)
-        if made := files and tuple(set(files) - set(file_access.named_in(self.input, fields))):
-            await file_access.require_made(self.step.shown.id, self.offer.seller_id, made)
+        return files and tuple(set(files) - set(file_access.named_in(self.input, fields)))
 
     async def _apply_customers_checks(
         self, result: AttemptResult, output: Fields, checks: dict[str, Check]

@@ -70,7 +70,10 @@ class TaskRun:
                 work = [self._run_step(step, resumed=True) for step in resumed] if resumed else []
                 work += map(self._run_step, ready)
                 resumed = []
-                running = await _until_one_ends(work, running)
+                if len(work) == 1 and not running:
+                    await work[0]
+                else:
+                    running = await _until_one_ends(work, running)
         finally:
             for step_task in running:
                 step_task.cancel()
@@ -156,9 +159,6 @@ async def _until_one_ends(
     work: list[_Work], running: set[asyncio.Task[None]]
 ) -> set[asyncio.Task[None]]:
     """Start `work` alongside `running`. When any step ends, return those that still run."""
-    if len(work) == 1 and not running:
-        await work[0]
-        return running
     running.update(asyncio.create_task(each) for each in work)
     ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
     for step_task in ended:

@@ -14,6 +14,7 @@ from piecework_adapters.llm.reasoning import without_reasoning
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, TooLarge
 from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.mappings import json_in
 
 #: Mapping paths that select the parts themselves. Any other path leads into the data.
 DATA = "$data"
@@ -211,8 +212,4 @@ def other_data_field() -> ForeignField:
 
 def _parsed(text: str) -> Any:
     """The text as JSON, or None. A model may put reasoning before it, and a fence around it."""
-    bare = without_reasoning(text).strip().removeprefix("```json").strip("`")
-    try:
-        return msgspec.json.decode(bare)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
-        return None
+    return json_in(without_reasoning(text))

@@ -261,7 +261,8 @@ class Opportunities:
         outputs = [each for each in fields if each.role == "output"]
         taken = self._pair(contract.inputs, inputs, is_alike=is_alike)
         given = self._pair(contract.outputs, outputs, is_alike=is_alike)
-        if taken is None or given is None:
+        # One field has one path, so it cannot stand for both an input and an output of the agent.
+        if taken is None or given is None or not _are_distinct([*taken, *given]):
             return None
         used = {each.field.name for each in taken}
         if any(each.foreign.required and each.name not in used for each in inputs):
@@ -287,7 +288,8 @@ class Opportunities:
     def _only_one_of_its_type(self, name: str, fields: list[_Field]) -> list[_Use]:
         """Where two capabilities are named alike, their fields may be told by their types."""
         wanted, doubt = self._context.approved[name], "Only its type suggests it."
-        alike = [it for it in fields if type_of(it.foreign.schema) == type_of(wanted.schema)]
+        unnamed = (each for each in fields if each.meant in (None, *CATCH_ALLS))
+        alike = [it for it in unnamed if type_of(it.foreign.schema) == type_of(wanted.schema)]
         alike = [each for each in alike if each.foreign.required] or alike
         if len(alike) != 1 or not (found := fit(alike[0].foreign, alike[0].role, wanted)):
             return []

@@ -214,7 +214,7 @@ def import_(
 
 @click.group()
 def imports() -> None:
-    """See your imports, and what your listings could compete for or feed.
+    """See your imports, and what they could compete for.
 
     \b
     Examples:

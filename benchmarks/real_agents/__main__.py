@@ -178,7 +178,7 @@ class _Market:
         if task.get("status") != "completed":
             error = task.get("error") or task
             return None if error.get("code") == case.expected else f"{case.operation}: {error}"
-        output = {paths[name]: value for name, value in task["output"].items()}
+        output = {paths.get(name, name): value for name, value in task["output"].items()}
         if ids := output.get("$files"):
             output["$files"] = [self._http.get(f"/v1/files/{id}/content").content for id in ids]
         fits = case.expected(output) if callable(case.expected) else output == case.expected

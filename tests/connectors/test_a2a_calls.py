@@ -250,7 +250,7 @@ async def test_a_rival_hears_the_reply_but_not_the_continuation(seller, rival, c
 
     for each in (seller, rival):
         await each.sell(answer)
-    task = await customer.task()
+    task = await customer.task(trials=False)
     path, wait = f"/v1/tasks/{task['id']}/reply", {"Prefer": "wait=60"}
     assert (await customer.send(path, {"message": "That"}, headers=wait))["status"] == "completed"
     reply = {"question": "Which?", "message": "That"}

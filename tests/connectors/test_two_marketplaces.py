@@ -89,6 +89,8 @@ async def test_a_loop_ends_with_nobody_charged_and_no_retry(market, far, custome
         source = other.market.url + paths[kind]
         draft = await imported(seller, kind, source, other.key, target=target, **choices)
         await seller.send("/v1/agents", turned_to_the_relay(draft["manifest"]))
+        # Otherwise it would stand by, and answer in place of the loop.
+        await seller.send("/v1/agents/loop/relay/retire", {"version": draft["manifest"]["version"]})
 
     task = await customer.task(capability="loop.relay", input={"text": "round and round"})
     assert (task["status"], task["charge"]["total"]) == ("failed", "0.000000")

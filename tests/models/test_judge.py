@@ -23,7 +23,8 @@ async def market(model, deployment, settings):
     model.answer = lambda body: (
         {"reason": "It only says BANANA.", "score": 5} if "BANANA" in str(body) else GOOD
     )
-    return await deployment.start(**model.settings(model="planner", **settings))
+    unsampled = {"judge_budget_percent": 0, **settings}
+    return await deployment.start(**model.settings(model="planner", **unsampled))
 
 
 def case_of(body):

@@ -217,7 +217,7 @@ async def test_an_agent_waits_for_a_proposed_field_until_it_is_approved(market, 
     serving = asyncio.create_task(agent.serve(market.url, seller.key, stop=stop))
     await eventually(lambda: "Waiting for the operator to approve shoe_size" in caplog.text)
     assert (await market.operator.delete("/v1/proposals/shoe_size")).status_code == 404
-    await says(seller, "fields withdraw shoe_size")
+    await says(seller, "fields withdraw shoe_size --yes")
     with pytest.raises(InvalidManifest, match=r"acme\.size"):
         await serving
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from piecework.cli.api import connect, list_items_at, request, take
-from piecework.cli.options import FILE, account_option, json_option, limit_option
+from piecework.cli.options import FILE, account_option, json_option, limit_option, yes_option
 from piecework.cli.output import (
     print_details,
     print_done,
@@ -15,7 +15,7 @@ from piecework.cli.output import (
     print_table,
     shortened,
 )
-from piecework.cli.terminal import show_progress
+from piecework.cli.terminal import confirm, show_progress
 
 if TYPE_CHECKING:
     from piecework_schemas.fields import Field, Import, Proposal
@@ -228,14 +228,16 @@ def promote(common_name: str, as_json: bool, **promotion: str | None) -> None:
 
 @fields.command()
 @click.argument("name", metavar="FIELD")
+@yes_option
 @json_option
-def withdraw(name: str, as_json: bool) -> None:
+def withdraw(name: str, yes: bool, as_json: bool) -> None:
     """Take back your own proposal.
 
     \b
     Examples:
       piecework fields withdraw shoe_size
     """
+    confirm(f"Withdraw {name}, and delete its history?", yes)
     request("DELETE", NoneType, "proposals", name)
     print_done(f"Withdrew {name}.", {"name": name, "withdrawn": True}, as_json)
 

@@ -223,7 +223,8 @@ async def test_an_agent_waits_for_a_proposed_field_until_it_is_approved(market, 
 
     await says(seller, propose)
     serving = asyncio.create_task(agent.serve(market.url, seller.key, stop=stop))
-    await market.operator.send("/v1/fields/shoe_size/approve")
+    [proposal] = (await market.operator.read("/v1/proposals"))["items"]
+    await market.operator.send(f"/v1/fields/shoe_size/approve?digest={proposal['digest']}")
 
     async def is_served():
         return (await seller.get("/v1/agents/acme/sizer")).json().get("available")

@@ -261,8 +261,9 @@ def show(listing: str, as_json: bool) -> None:
 
 @imports.command()
 @click.argument("listing")
+@limit_option
 @json_option
-def opportunities(listing: str, as_json: bool) -> None:
+def opportunities(listing: str, limit: int | None, as_json: bool) -> None:
     """List what a listing of yours could compete for, feed or adopt.
 
     \b
@@ -271,9 +272,8 @@ def opportunities(listing: str, as_json: bool) -> None:
     """
     from piecework.cli.importing.reports import OPPORTUNITY_HEADINGS, opportunity_rows
     from piecework_schemas.opportunities import Opportunity
-    from piecework_schemas.pages import Page
 
-    found = request("GET", Page[Opportunity], *listing_segments(listing), "opportunities").items
+    found = take(list_items_at(Opportunity, *listing_segments(listing), "opportunities"), limit)
     print_list(
         found, as_json, OPPORTUNITY_HEADINGS, opportunity_rows(found), "Nothing is on offer."
     )
@@ -335,7 +335,7 @@ def set_credential(listing: str, credential_env: str | None, as_json: bool, **op
     \b
     Examples:
       piecework credentials set pets --credential-env PETS_KEY
-      piecework credentials set pets --client-id shop --credential-env PETS_SECRET
+      piecework credentials set pets --client-id shop --credential-env PETS_KEY
     """
     from piecework_schemas.imports import StoredCredential
 

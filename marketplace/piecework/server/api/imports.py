@@ -6,6 +6,7 @@ from litestar import Response, delete, get, post, put
 from litestar.params import FromPath
 
 from piecework.server.api.listings import LISTING
+from piecework.server.db.pagination import by_name
 from piecework.server.http.openapi import PAGED, tagged
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import JsonResponse
@@ -57,12 +58,13 @@ async def withdraw_import(request: ApiRequest, account: FromPath[str], name: Fro
     await request.market.imported_listings.withdraw(request.caller, f"{account}/{name}")
 
 
-@get(f"{LISTING}/opportunities")
+@get(f"{LISTING}/opportunities", reads=PAGED)
 async def list_opportunities(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> Page[Opportunity]:
     """What one's own listing could compete for, feed or adopt."""
-    return Page(await request.market.opportunities.of(request.caller, f"{account}/{name}"), None)
+    found = await request.market.opportunities.of(request.caller, f"{account}/{name}")
+    return by_name(found, lambda each: each.id, request.page_request(), lambda each: each)
 
 
 @post(f"{LISTING}/opportunities", status_code=200, takes=Acceptance)

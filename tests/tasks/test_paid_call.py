@@ -38,7 +38,7 @@ async def test_a_verified_result_is_delivered_and_split(market, seller, customer
 
 
 async def test_a_finished_task_is_freed_without_the_garbage_collector(seller, customer):
-    """A reference cycle through a task makes every call about a sixth dearer."""
+    """Collecting a reference cycle through each task would take an eighth of the CPU."""
     await seller.sell(ok(word_count=3))
     gc.disable()
     try:

@@ -205,7 +205,7 @@ class AttemptRun:
         """Return the size of its answer."""
         offer, delivery, changes = self.offer, self._delivery, self._task.changes()
         diagnosis = result.diagnosis or result.detail
-        origins = self._shared and {name: each.origin for name, each in self._shared.items()}
+        origins = {name: shared.origin for name, shared in self._shared.items()}
         row = AttemptRow(
             task_id=self._task.id,
             id=self.id,

@@ -49,7 +49,7 @@ def matches_in(file: str, draft: dict[str, Any]) -> Iterator[Match]:
     for each in draft["matches"]:
         applied = None if each["basis"] in ("own", "proposed") else each["field"]
         suggested = next((it["field"] for it in each["suggestions"]), None)
-        place = (each[key] for key in ("operation", "role", "name", "required"))
+        place = each["operation"], each["role"], each["name"], each["required"]
         yield Match(file, *place, applied, suggested)
 
 

@@ -116,7 +116,8 @@ class Order:
         if is_simple:
             # With a format, it would give dates and the like in place of their texts.
             return parameter | {"schema": {k: rule for k, rule in schema.items() if k != "format"}}
-        kind = {list: "array", dict: "object"}.get(type(value), "string")
+        kinds: dict[type, str] = {list: "array", dict: "object"}
+        kind = kinds.get(type(value), "string")
         return parameter | {"schema": {"type": kind, "items": {}}}
 
     def _in_path(self, path: str) -> dict[str, str]:

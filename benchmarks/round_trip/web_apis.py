@@ -139,8 +139,8 @@ class _Trip(NamedTuple):
             except MismatchError as fault:
                 return Verdict(operation["name"], str(fault))
             tried += 1
-        fault = None if tried else "no valid value was found"
-        return Verdict(operation["name"], fault, was_tried=bool(tried))
+        reason = None if tried else "no valid value was found"
+        return Verdict(operation["name"], reason, was_tried=bool(tried))
 
     async def _round(self, operation: Json, seed: str, number: int) -> None:
         document, mock, fullness = self.document, self.mock, _FULLNESS[number % len(_FULLNESS)]

@@ -76,7 +76,7 @@ async def test_the_models_values_go_through_the_bounded_checker(monkeypatch, sho
     model.answer = in_turn(wrong, right)
 
     assert (await quote(shop.customer, "Translate it into French")).is_success
-    assert checked[-2:] == [7, "fr"]
+    assert [value for value in checked if value != TEXT["text"]][:2] == [7, "fr"]
     assert "french.input.target_language" in model.chats[-1]["messages"][-1]["content"]
 
 

@@ -61,10 +61,13 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         await imported(
             seller, api(COUNT, url=home.url), credential=FIRST, choices={"visibility": "public"}
         )
+        first = {"version": (await seller.read("/v1/agents/acme/books"))["manifest"]["version"]}
         await imported(seller, api(COUNT), url=away.url)
         assert await key_sent(customer, away) is None
         assert home.url in refusal(await seller.get(PATH), 404)
 
+        # Otherwise the first version would stand in for the one that fails.
+        assert (await seller.post("/v1/agents/acme/books/retire", json=first)).is_success
         await sql.execute("UPDATE upstream_credentials SET origin = $1", away.url)
         await sql.execute("UPDATE deployment SET revision = revision + 1")
         await sql.execute("UPDATE changes SET revision = (SELECT revision FROM deployment)")

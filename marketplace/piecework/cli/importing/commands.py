@@ -294,7 +294,9 @@ def accept(listing: str, ids: tuple[str, ...], as_json: bool) -> None:
 
     path = (*listing_segments(listing), "opportunities")
     published = request("POST", Listing, *path, body={"accept": ids})
-    print_done(f"Accepted, and published as a new version of {published.name}.", published, as_json)
+    if as_json:
+        return print_json(published)
+    return click.echo(f"Accepted, and published as a new version of {published.name}.")
 
 
 @imports.command()

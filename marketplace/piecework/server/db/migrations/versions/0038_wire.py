@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0038"
-down_revision = "0037"
-
-
-def upgrade() -> None:
-    pass

@@ -1,10 +1,11 @@
 """Probes: the platform's own unpaid tasks, which checks of every kind are sent as."""
 
 import asyncio
+from base64 import urlsafe_b64decode
 
 from piecework.server.tasks import probes
 from piecework.server.tasks.probes import Probe
-from tests.harness import eventually, ok
+from tests.harness import Party, eventually, ok
 from tests.harness.markets import FAST_TIMERS
 
 
@@ -27,19 +28,24 @@ async def enqueue(market, probe):
 
 
 def shape_of(call):
+    call = call | {"result_url": call["result_url"].replace(call["attempt_id"], "ID")}
     return {
-        name: (value.partition("_")[0], len(value)) if name.endswith("_id") else value
+        name: (value.partition("_")[0], len(value)) if name.endswith(("_id", "_token")) else value
         for name, value in call.items()
         if name not in ("deadline", "input")
     }
 
 
 async def test_a_probe_looks_like_an_order_and_moves_no_money(market, seller, customer):
-    lookups = []
+    lookups, posts = [], []
 
     async def work(call):
         lookups.append((await seller.get(f"/v1/tasks/{call['task_id']}")).status_code)
         lookups.append((await seller.get(f"/v1/traces/{call['trace_id']}")).status_code)
+        holder = Party(market, None, call["result_token"])
+        lookups.append((await holder.get(f"/v1/tasks/{call['task_id']}")).status_code)
+        progress = {"status": "progress", "message": "Counting."}
+        posts.append(await holder.post(call["result_url"].removeprefix(market.url), progress))
         return ok(word_count=3)
 
     agent = await seller.sell(work)
@@ -52,7 +58,10 @@ async def test_a_probe_looks_like_an_order_and_moves_no_money(market, seller, cu
     order, probe = agent.calls
     assert shape_of(probe) == shape_of(order)
     assert agent.requests[0][0].keys() == agent.requests[1][0].keys()
-    assert lookups[:2] == lookups[2:]
+    assert lookups[:3] == lookups[3:]
+    assert [(each.is_success, each.content) for each in posts] == [(True, b"")] * 2
+    sealed = urlsafe_b64decode(probe["result_token"].removeprefix("grant_"))
+    assert b"account_" not in sealed
     assert [each["id"] for each in (await customer.read("/v1/tasks"))["items"]] == [task["id"]]
     assert (await market.operator.read("/v1/tasks"))["items"] == []
     assert (await seller.balance())["earnings"] == "0.085000"

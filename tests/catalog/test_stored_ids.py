@@ -40,6 +40,7 @@ async def store(sql, event, at, ids):
             "INSERT INTO accounts (id, name, admitted, created_at) VALUES ($1, $2, $3, $4)",
             *(ids[event], event, event != "newcomer", at),
         )
+        await sql.execute("INSERT INTO wallets (owner_id) VALUES ($1)", ids[event])
         await sql.execute(
             "INSERT INTO api_keys (id, account_id, name, digest, scopes, created_at) "
             "VALUES ($1, $2, 'key', $3, '{buy,sell,read}', $4)",

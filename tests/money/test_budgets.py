@@ -138,7 +138,8 @@ async def test_a_budget_counts_holds_and_gets_back_what_was_not_spent(seller, ri
     dear = await rival.sell(ok(word_count=3), price="0.50")
     key = await customer.new_key(budget={"amount": "0.15", "period": "month"})
 
-    running = await key.task(wait=0)
+    # Without trials there is no cross-check, which would call the dear rival unpaid.
+    running = await key.task(wait=0, trials=False)
     await eventually(lambda: endpoint.calls)
     assert (await standing(customer, key))["held"] == "0.100000"
     assert problem(await key.order()) == (402, "budget_exceeded")
@@ -147,7 +148,7 @@ async def test_a_budget_counts_holds_and_gets_back_what_was_not_spent(seller, ri
     assert (await standing(customer, key))["left"] == "0.050000"
 
     await seller.sell(failure(), name="cheap", price="0.05")
-    assert (await key.task())["status"] == "failed"
+    assert (await key.task(trials=False))["status"] == "failed"
     assert (await standing(customer, key))["left"] == "0.050000"
     assert dear.calls == []
 

@@ -126,7 +126,8 @@ async def test_an_old_version_serves_with_a_warning_only_while_the_new_one_runs(
         assert "the current version is 2.0.0" in caplog.text
 
 
-async def test_an_empty_wallet_raises(seller):
-    async with Counter().of(seller), AsyncClient(seller.market.url, seller.key) as client:
+async def test_an_empty_wallet_raises(market, seller):
+    penniless = await market.account("penniless")
+    async with Counter().of(seller), AsyncClient(market.url, penniless.key) as client:
         with pytest.raises(InsufficientFunds):
             await client.call("text.count_words", TEXT)

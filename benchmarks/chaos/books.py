@@ -14,11 +14,11 @@ Rows: TypeAlias = list[asyncpg.Record]
 _QUERIES = {
     "tasks": """
         SELECT id, account_id, idempotency_key, status, adoptions,
-               finished_at IS NOT NULL AS is_finished
+               finished_at IS NOT NULL AS is_finished, account_id = 'account_platform' AS is_probe
         FROM tasks
     """,
     "attempts": """
-        SELECT task_id, step_id, seller_id, outcome, elapsed_ms, tool_calls FROM attempts
+        SELECT task_id, step_id, seller_id, outcome, elapsed_ms, tool_calls, charged FROM attempts
     """,
     "charges": """
         SELECT id, hold_id, payer_id, payee_id, base + overage AS amount, waiver_id FROM charges
@@ -47,6 +47,11 @@ class Books:
     open_holds: Rows
     periods: Rows
     failed_undos: Rows
+
+    @property
+    def ordered_tasks(self) -> Rows:
+        """Without the probes, which the platform sends for itself."""
+        return [task for task in self.tasks if not task["is_probe"]]
 
 
 async def read_books(connection: "Connection") -> Books:

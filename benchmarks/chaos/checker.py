@@ -15,7 +15,6 @@ Breaches = Iterator[str]
 
 #: What a customer may be told in place of a task, while things are being killed.
 _REFUSALS = {"insufficient_funds", "no_agent_available"}
-_PAID_OUTCOMES = ("verified", "cancelled")
 
 
 class Checker:
@@ -46,7 +45,8 @@ class Checker:
                 yield f"The order '{order.text}' met {order.errors or 'no end'}"
 
     def charged_twice(self) -> Breaches:
-        for key, tasks in grouped(self._books.tasks, "idempotency_key").items():
+        """Any charge for a probe is found by `unearned`."""
+        for key, tasks in grouped(self._books.ordered_tasks, "idempotency_key").items():
             order = self._orders.get(key)
             if not order or {t["id"] for t in tasks} != {s.task_id for s in order.sightings}:
                 yield f"{tasks[-1]['id']} is a task that no customer was told of"
@@ -168,7 +168,13 @@ class Checker:
         return ((order, seen) for order in self._told.orders for seen in order.sightings)
 
     def _paid_attempts(self, charge: Record) -> list[Record]:
-        return [each for each in self._attempts[charge["id"]] if each["outcome"] in _PAID_OUTCOMES]
+        """A cross-check's rival that was cut off is `cancelled` too, and is paid nothing."""
+        attempts = self._attempts[charge["id"]]
+        cancelled = [each for each in attempts if each["outcome"] == "cancelled"]
+        paid = [each for each in attempts if each["outcome"] == "verified"]
+        paid += [each for each in cancelled if each["charged"]]
+        # A subscription may have waived the whole price of a cancellation.
+        return paid or [each for each in cancelled if each["seller_id"] == charge["payee_id"]]
 
     def _posted(self, reference: str) -> list[tuple[str, str, int]]:
         entries = (each for each in self._entries[reference] if each["kind"] != "compensation")

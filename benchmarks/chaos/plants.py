@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from benchmarks.chaos.books import Connection
 
 _STEP = "(SELECT min(step_id) FROM attempts WHERE outcome = 'verified' AND charged > 0)"
-_TASK = "(SELECT min(id) FROM tasks)"
+_TASK = "(SELECT min(id) FROM tasks WHERE account_id <> 'account_platform')"
 _AGAIN = """
     INSERT INTO entries
         (kind, reference, from_owner, from_book, to_owner, to_book, amount, posted_at)

@@ -77,7 +77,7 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
     return {
         "Orders": Counter(order.kind for order in told.orders),
         "Refusals": Counter(error for order in told.orders for error in order.errors),
-        "Tasks": Counter(task["status"] for task in books.tasks),
+        "Tasks": Counter(task["status"] for task in books.ordered_tasks),
         "Attempts": Counter(attempt["outcome"] for attempt in books.attempts),
         "Agents": Counter({deed: len(steps) for deed, steps in deeds.items() if steps}),
         "Money": Counter(money),
@@ -88,4 +88,6 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
 def _count_adopted(told: Testimony, books: Books) -> int:
     """A task that nobody waits for starts without an owner, so its first adoption is no news."""
     ownerless = {o.text for o in told.orders if o.kind in ("polled", "cancelled", "replayed")}
-    return sum(task["adoptions"] > (task["idempotency_key"] in ownerless) for task in books.tasks)
+    return sum(
+        task["adoptions"] > (task["idempotency_key"] in ownerless) for task in books.ordered_tasks
+    )

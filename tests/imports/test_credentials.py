@@ -61,7 +61,7 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         await imported(
             seller, api(COUNT, url=home.url), credential=FIRST, choices={"visibility": "public"}
         )
-        first = {"version": (await seller.read("/v1/agents/acme/books"))["manifest"]["version"]}
+        first = {"version": (await seller.read("/v1/agents/acme/books"))["version"]}
         await imported(seller, api(COUNT), url=away.url)
         assert await key_sent(customer, away) is None
         assert home.url in refusal(await seller.get(PATH), 404)

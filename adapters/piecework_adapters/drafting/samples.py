@@ -21,7 +21,7 @@ from piecework_adapters.connectors.redaction import CredentialRedactor
 from piecework_adapters.drafting import sources
 from piecework_adapters.drafting.choices import OperationNames
 from piecework_adapters.drafting.fit import type_of
-from piecework_adapters.drafting.names import snake_case, stems_of
+from piecework_adapters.drafting.names import stems_of
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_adapters.net.sdk_transport import suppress_sdk_logs
 from piecework_schemas import limits
@@ -30,7 +30,7 @@ from piecework_schemas.imports import Draft, ImportRequest, JsonType, SampledFie
 from piecework_schemas.manifests import Capability, Manifest, path_of
 from piecework_schemas.mappings import json_in, put_at, value_at
 from piecework_schemas.messages import Assignment, Failure, Result, Success
-from piecework_schemas.names import new_id
+from piecework_schemas.names import new_id, snake_case
 from piecework_schemas.runtimes import ForeignRuntime
 
 #: Calls a capability of a manifest with an input in the agent's own shape.

@@ -27,7 +27,6 @@ ROUTES_WITHOUT_A_COMMAND = {
     "POST /v1/stripe/events": "Stripe calls it",
     "GET /v1/topups/{id}/return": "Stripe sends a browser there",
     "GET /v1/statements/{book}/{month}/lines": "`statements download` has the same lines",
-    "GET /v1/tasks/{id}/events": "`tasks watch` reads it while a task runs: see test_ordering",
     "POST /v1/proposals/approve": "`fields approve` does the same for one proposal",
 }
 FILES = {

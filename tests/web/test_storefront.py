@@ -12,7 +12,7 @@ from playwright.async_api import expect
 
 from piecework.server.search.index import Indexer
 from piecework.server.web.storefront import store
-from tests.harness import capability, manifest, ok
+from tests.harness import capability, eventually, manifest, ok
 
 HOSTILE = (
     "<script>alert(1)</script>\"'$(echo ran)`echo ran`\\ {{ 7*7 }} \N{RIGHT-TO-LEFT OVERRIDE}汉"
@@ -99,6 +99,8 @@ async def test_a_visitor_searches_compares_and_reads_a_listing_on_a_phone(
 async def test_the_calls_on_a_listing_run_as_shown(market, seller, customer, read):
     example = {"input": {"text": f"{HOSTILE}\n\x1b[2J"}}
     agent = await seller.sell(ok(word_count=3), examples=[example], requires=["paid_up"])
+    await eventually(lambda: agent.calls)  # The marketplace runs a new listing's example once.
+    agent.calls.clear()
     reader = await read(market)
     await reader.open("/agents/acme/agent")
 

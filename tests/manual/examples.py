@@ -27,12 +27,15 @@ def commands(text):
 class Reader:
     """Saves an example that begins with `# FILE`, and runs the others as the given party.
 
-    `TASK_ID` and its like stand for the last such id that a command printed.
+    `TASK_ID` and its like stand for the last such id that a command printed. `before` has,
+    by command, a function of the reader that sets up what the page takes for granted there.
     """
 
-    def __init__(self, party, stack, left_out):
+    def __init__(self, party, stack, left_out, before=()):
         self._party, self._stack, self._left_out = party, stack, left_out
+        self._before = dict(before)
         self._ids = {}
+        self.printed = {}
 
     async def follow(self, page):
         for language, text in examples(page):
@@ -47,8 +50,10 @@ class Reader:
     async def type(self, line):
         if line.startswith(self._left_out):
             return
+        if prepare := self._before.pop(line, None):
+            await prepare(self)
         line = re.sub(r"\b([A-Z]+)_ID\b", lambda found: self._ids[found[1].lower()], line)
-        printed = await self._run(os.path.expandvars(line))
+        printed = self.printed[line] = await self._run(os.path.expandvars(line))
         self._ids |= {id[1]: id[0] for id in re.finditer(r"\b([a-z]+)_[0-9a-f]{16,}", printed)}
 
     async def _run(self, line):

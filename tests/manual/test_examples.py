@@ -15,13 +15,15 @@ import yaml
 
 from piecework.examples import example_agents, sample_page
 from piecework_schemas import messages
-from tests.cli.terminal import environment, piecework
+from tests.cli.terminal import environment, piecework, says
+from tests.harness import Party, ok
+from tests.harness.imports import TEXT, api, imported
 from tests.manual.examples import PAGES, ROOT, Reader, examples
 
 #: The pages that each reader follows, in order, on one marketplace.
 CUSTOMERS = ("README", "docs/buying", "docs/tasks", "docs/workflows", "docs/cli")
 SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
-OPERATORS = ("docs/money", "docs/dictionary", "docs/operating")
+OPERATORS = ("docs/operating", "docs/money", "docs/dictionary")
 
 LEFT_OUT = (
     # They install, start or point at a marketplace. The fixtures stand in for them.
@@ -31,6 +33,8 @@ LEFT_OUT = (
     "piecework backup",
     # It needs a second marketplace.
     "piecework import a2a https://other.example",
+    # It needs a listing that rivals have outvoted, as in tests/accuracy/test_quarantines.py.
+    "piecework quarantines requalify",
 )
 
 MESSAGES = (
@@ -51,12 +55,42 @@ def folder(tmp_path_factory, monkeypatch):
     (home / "pages.json").write_text(json.dumps([sample_page()] * 2))
 
 
+def preparations(market):
+    """By command, what must happen before the reader types it."""
+
+    async def rule(decision):
+        await says(market.operator, f"quarantines {decision} --reason Test")
+
+    async def release_and_upgrade(reader):
+        await rule("release bob/word-counter")
+        Path("next.py").write_text(Path("agent.py").read_text().replace("1.0.0", "1.1.0"))
+        await reader.type("piecework run next.py")
+
+    async def quarantine_acme(reader):
+        key = re.search(r"\bpw_\S+", reader.printed["piecework accounts create acme"])[0]
+        await Party(market, "acme", key).sell(ok(word_count=7), name="word-counter")
+        await rule("impose acme/word-counter")
+
+    async def declare_alike(_):
+        library = api(("find", {"shelf_mark": TEXT}, {}), url=market.host(b"").url)
+        for name in ("north", "south"):
+            await imported(await market.account(name), library)
+
+    return {
+        "piecework quarantines list": lambda _: rule("impose bob/word-counter"),
+        "piecework agents rollback word-counter": release_and_upgrade,
+        "piecework quarantines queue": quarantine_acme,
+        "piecework fields common": declare_alike,
+    }
+
+
 async def test_a_reader_can_follow_the_pages_to_start_from(folder, monkeypatch, market):
+
     async def follow(party, pages, *first):
         for name, value in environment(party).items():
             monkeypatch.setenv(name, value)
         async with AsyncExitStack() as running:
-            reader = Reader(party, running, LEFT_OUT)
+            reader = Reader(party, running, LEFT_OUT, preparations(market))
             for line in first:
                 await reader.type(line)
             for page in pages:

@@ -16,6 +16,14 @@ from tests.harness.servers import clean_environment
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("adapters", "marketplace", "metering", "routing", "schemas")
+#: A framework's adapter is loaded only for a seller who has built an agent with that framework.
+BROUGHT_BY_THE_SELLER = {
+    "piecework/sdk/frameworks/crewai.py": {"crewai"},
+    "piecework/sdk/frameworks/fastmcp.py": {"fastmcp"},
+    "piecework/sdk/frameworks/langgraph.py": {"langchain_core", "langgraph"},
+    "piecework/sdk/frameworks/openai_agents.py": {"agents"},
+    "piecework/sdk/frameworks/pydantic_ai.py": {"pydantic_ai"},
+}
 
 
 def run(*command, cwd):
@@ -95,8 +103,13 @@ def undeclared_imports(installed):
         for library in [installed, *map(metadata.distribution, declared)]
         for file in library.files
     }
-    sources = [file.locate() for file in installed.files if file.suffix == ".py"]
-    imported = {name for source in sources for name in imported_by(source)}
+    imported = {
+        name
+        for file in installed.files
+        if file.suffix == ".py"
+        for name in imported_by(file.locate())
+        if name not in BROUGHT_BY_THE_SELLER.get(str(file), ())
+    }
     return imported - provided - sys.stdlib_module_names
 
 

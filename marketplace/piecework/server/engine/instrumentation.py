@@ -32,7 +32,7 @@ class TaskRecorder:
         for posting in changes.postings:
             counts.charged += posting.base + posting.overage
             counts.cut += posting.cut
-        if is_last and state.finished_at:
+        if is_last and state.finished_at and not order.probe_for:
             counts.tasks[state.status].add((state.finished_at - order.created_at).total_seconds())
             log.debug("The task has ended as %s", state.status)
         if self.spans and order.lineage and order.lineage.is_sampled:

@@ -39,8 +39,9 @@ from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus
 from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.cases import CaseIndex
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.checkers import CheckerChoice
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.listings import Listings

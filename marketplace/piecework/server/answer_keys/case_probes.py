@@ -16,8 +16,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import cases, findings
+from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.cases import CaseOutline, CaseSet
-from piecework.server.catalog.catalog import Availability
 from piecework.server.catalog.opinions import Subject
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage, among

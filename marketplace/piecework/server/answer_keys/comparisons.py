@@ -14,8 +14,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.callers import Caller
 from piecework.server.answer_keys.comparison_runs import ComparisonRuns, Progress, Rival, Round
 from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.cases import CaseIndex, CaseOutline
-from piecework.server.catalog.catalog import Availability
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first

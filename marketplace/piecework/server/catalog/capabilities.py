@@ -12,7 +12,8 @@ from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change
 from piecework.server.catalog import checkers
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import Contract, tool_name, tool_name_clash
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.catalog.versions import Version

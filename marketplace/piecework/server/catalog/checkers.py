@@ -5,7 +5,8 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from piecework.rules import verdicts
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_routing.offers import Offer

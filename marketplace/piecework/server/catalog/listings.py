@@ -11,7 +11,8 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.bus.subjects import Address
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import capabilities, checkers, example_outputs
-from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing, record_of
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog, no_such_listing, record_of
 from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.catalog.publishing import Publisher, own_listing

@@ -18,8 +18,9 @@ from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change
 from piecework.server.catalog import checkers, price_changes, set_prices
 from piecework.server.catalog.access import Access
+from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import tool_name, tool_name_clash
 from piecework.server.catalog.versions import Version, sets_shared_contracts
 from piecework.server.db import encryption

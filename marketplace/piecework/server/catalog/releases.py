@@ -13,7 +13,8 @@ from sqlalchemy import select, update
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.publishing import Publisher, own_listing
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock, loop_seconds

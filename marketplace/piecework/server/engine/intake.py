@@ -16,7 +16,8 @@ from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import current_ticket
 from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage

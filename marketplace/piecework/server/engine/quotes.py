@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from sqlalchemy import delete, exists, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.db.tables.tasks import quotes, tasks
 from piecework.server.engine.planner.drafts import Draft, Proposal

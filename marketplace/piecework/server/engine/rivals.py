@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from random import Random
 
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.clock import Clock
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.agreed_prices import as_accepted

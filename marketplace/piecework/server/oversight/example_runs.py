@@ -13,7 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import mail
 from piecework.server.cache import Change, ReplicatedCache
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import ExampleResults, Version
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage

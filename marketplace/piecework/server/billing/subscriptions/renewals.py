@@ -9,7 +9,8 @@ from piecework.server.billing.context import BillingContext
 from piecework.server.billing.subscriptions.operations import read_subscription
 from piecework.server.billing.subscriptions.plans import terms_of
 from piecework.server.bus.connection import Bus
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.db.tables.market import accounts, listings
 from piecework.server.db.tables.tasks import attempts

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.checkers import CheckerChoice
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock

@@ -10,7 +10,8 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.price_changes import is_dearer
 from piecework.server.catalog.versions import Version
 from piecework.server.engine.agreed_prices import as_accepted

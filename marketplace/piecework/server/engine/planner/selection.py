@@ -9,7 +9,8 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.availability import Availability
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.catalog.versions import Version
 from piecework.server.dictionary.dictionary import Dictionary

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, Srv
 from nats.protocol.parser import Parser
 
+from piecework.sdk.agent.nats_connection import PreserveCancellation
 from piecework.server.bus.subjects import FROM_AGENTS
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,17 @@ class BusClient(Client):
         #: Called for each read that had messages for a subscription which has been cancelled.
         self.on_backlog: Callable[[], None] = lambda: None
         self._ps = _Parser(self)
+
+    # These two steps of an attempt to connect use `asyncio.wait_for`. In Python 3.11 it swallows a
+    # cancellation that comes just as its work ends, and nats-py would then go on trying for ever.
+
+    async def _connect_to_server(self, s: Srv) -> None:
+        with PreserveCancellation():
+            await super()._connect_to_server(s)
+
+    async def _process_connect_init(self) -> None:
+        with PreserveCancellation():
+            await super()._process_connect_init()
 
     def _connect_command(self) -> bytes:
         """This runs on every reconnection too: NATS may be restarted without its configuration."""

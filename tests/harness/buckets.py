@@ -3,15 +3,15 @@
 import asyncio
 import json
 import os
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
+from itertools import count
 from pathlib import Path
 
 import httpx
 import pytest
 
-from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.daemon import Progress, free_port
 from piecework.server.embedded.installer import Cache, InstallFailed, cache_directory
-from piecework.server.main import listen
 from tests.harness.servers import end
 from tests.harness.waiting import eventually
 
@@ -43,7 +43,7 @@ async def s3_server(directory):
             stderr=log,
         )
     try:
-        await eventually(lambda: _make_bucket(ports), seconds=60)
+        await _wait_for_bucket(process, ports, directory / "log")
         yield _variables(ports["s3.port"]), process
     finally:
         await end(process)
@@ -62,20 +62,37 @@ def _program():
 
 
 def _free_ports():
+    """It binds some only after seconds, so none is a port that the system hands out meanwhile.
+
+    Those begin at 32768. Each process of a test run starts to look at a place of its own.
+    """
     names = [f"{server}.{kind}" for server in _SERVERS for kind in ("port", "port.grpc")]
-    with ExitStack() as held:
-        return {n: held.enter_context(listen("127.0.0.1", 0)).getsockname()[1] for n in names}
+    candidates = count(12_000 + os.getpid() % 1_000 * 2 * len(names))
+    free = (port for port in candidates if free_port(port) == port)
+    return dict(zip(names, free, strict=False))
+
+
+async def _wait_for_bucket(process, ports, log):
+    async def has_bucket_or_ended():
+        return process.returncode is not None or await _make_bucket(ports)
+
+    try:
+        await eventually(has_bucket_or_ended, seconds=60)
+    except TimeoutError:
+        pytest.fail(f"SeaweedFS made no bucket in time:\n{log.read_text()}")
+    if process.returncode is not None:
+        pytest.fail(f"SeaweedFS ended with status {process.returncode}:\n{log.read_text()}")
 
 
 async def _make_bucket(ports):
-    """A bucket is a folder of the filer's."""
+    """A bucket is a folder of the filer's. A request that timed out may have made it already."""
     async with httpx.AsyncClient(trust_env=False, verify=False) as http:
         try:
             await http.get(f"http://127.0.0.1:{ports['s3.port']}/status")
             made = await http.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/")
         except httpx.TransportError:
             return False
-    return made.is_success
+    return made.is_success or "already exists" in made.text
 
 
 def _remove_sockets(ports):

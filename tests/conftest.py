@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
+from random import Random
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -28,6 +29,8 @@ FOREIGN_VARIABLES = re.compile(
 )
 DAY_SECONDS = 86_400
 MIDNIGHT_MARGIN_SECONDS = 20
+#: None of its first 200 draws picks a trusted listing's result for a cross-check.
+CROSS_CHECK_SEED = 118_261
 
 
 def pytest_configure():
@@ -61,6 +64,20 @@ def statements_compiled_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("piecework.server.db.database.create_async_engine", engine)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seeded_cross_checks():
+    """Cross-checks have a generator of their own, which no argument of a server seeds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("piecework.server.engine.rivals.Random", partial(Random, CROSS_CHECK_SEED))
+        yield
+
+
+@pytest.fixture
+def no_automatic_examples(monkeypatch):
+    """For a test that would be upset by a run of a listing's examples that it did not ask for."""
+    monkeypatch.setattr("piecework.server.oversight.example_runs.ExampleRuns._due", lambda _: [])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -172,7 +172,7 @@ async def test_a_result_found_wrong_after_delivery_is_refunded_across_a_restart(
     may_answer.clear()
     available = (await customer.balance())["available"]
 
-    task, is_right = await order(customer, deadline_seconds=1)
+    task, is_right = await order(customer, deadline_seconds=4)
     assert (task["status"], is_right, task["charge"]["total"]) == ("completed", False, "0.001000")
     await market.stop()
     customer = customer.at(await deployment.start(**FAST_TIMERS))

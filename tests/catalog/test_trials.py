@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from tests.harness import capability, eventually, failure, manifest, ok
 from tests.harness.clocks import SkippingClock
 from tests.harness.instances import raw_instance
@@ -34,6 +36,7 @@ async def test_examples_must_fit_the_dictionary_and_the_capability(seller):
     refusal(await seller.post(TRIAL, {"capability": "text.other"}), 404)
 
 
+@pytest.mark.usefixtures("no_automatic_examples")
 async def test_a_trial_verifies_and_moves_no_money_and_no_profile(market, seller, rival):
     answers = {"good": ok(n=2), "negative": ok(n=-1), "broken": failure(), "garbled": b"<html>"}
     expected = [
@@ -77,6 +80,7 @@ async def test_effects_are_caused_only_when_the_owner_asks(market, seller):
     assert (await seller.send(TRIAL, {"with_effects": True}))["passed"]
 
 
+@pytest.mark.usefixtures("no_automatic_examples")
 async def test_a_trial_is_bounded(monkeypatch, seller):
     monkeypatch.setattr("piecework_schemas.limits.TRIAL_SECONDS", 0.2)
     keys = {"examples": [example()] * 10, "timeout_seconds": 3600}
@@ -90,6 +94,7 @@ async def test_a_trial_is_bounded(monkeypatch, seller):
     assert len(agent.calls) <= 5
 
 
+@pytest.mark.usefixtures("no_automatic_examples")
 async def test_a_trial_reaches_an_agent_over_nats(seller):
     await seller.send("/v1/agents", manifest(capability(examples=[example()])))
     assert "is running" in (await seller.send(TRIAL))["results"][0]["detail"]

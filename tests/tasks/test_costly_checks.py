@@ -93,7 +93,7 @@ async def test_cheap_checks_need_no_worker(workers, seller, customer):
     assert workers == []
 
 
-@pytest.mark.usefixtures("demanding")
+@pytest.mark.usefixtures("demanding", "no_automatic_examples")
 async def test_costly_checks_are_made_elsewhere_with_the_same_outcome(
     checked_here, seller, customer
 ):

@@ -4,6 +4,7 @@ import asyncio
 import json
 from base64 import b64decode
 
+import pytest
 from playwright.async_api import expect
 
 from tests.harness import failure, never, ok
@@ -76,6 +77,7 @@ async def test_a_workflow_is_quoted_confirmed_and_followed_live(
     assert (await customer.read(f"/v1/tasks/{task['id']}/rating"))["stars"] == 4
 
 
+@pytest.mark.usefixtures("no_automatic_examples")
 async def test_each_kind_of_field_goes_to_the_agent_and_back_into_the_form(
     market, seller, customer, read
 ):

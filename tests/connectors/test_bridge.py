@@ -178,5 +178,6 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
         await process.wait()
     assert task["status"] == "completed", task
     assert (task["output"][loud], task["output"]["word_count"]) == ("IT IS TIME IN ASIA/TOKYO", 5)
+    assert task["output"]["timezone"] == "Asia/Tokyo"
     assert task["charge"]["total"] == "0.400000"
     assert [(await each.balance())["earnings"] for each in developers] == ["0.085000"] * 4

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from piecework_adapters.connectors.agents import ForeignField, Operation
+from piecework_adapters.connectors.json_schema.dialects import MIN_SIZE_KEYWORDS
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.matching import SURE, Matcher, context_of
 from piecework_adapters.drafting.names import prose, shortened, with_hash
@@ -142,7 +143,13 @@ class _Taken(dict[str, ForeignField]):
             return True
         if other.path != foreign.path or is_own != (name in self.own):
             return False
-        return not is_own or fingerprint(other.schema) == fingerprint(foreign.schema)
+        return not is_own or _rules_of(other) == _rules_of(foreign)
+
+
+def _rules_of(field: ForeignField) -> bytes:
+    """A least size of 0, which marks an output that may be empty, allows no other values."""
+    marks = [(keyword, 0) for keyword in MIN_SIZE_KEYWORDS.values()]
+    return fingerprint(dict(rule for rule in field.schema.items() if rule not in marks))
 
 
 def _names(place: FieldLocation, earlier: str | None) -> Iterator[str]:

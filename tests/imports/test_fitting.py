@@ -105,8 +105,9 @@ async def test_a_common_field_is_promoted_and_adopted_without_breaking_a_caller(
         )
         await imported(seller, ours)
         await imported(
-            rival, api(("fit", {"sizeOfShoe": size, "vault_code": TEXT}, {"n": INTEGER}))
+            rival, api(("fit", {"sizeOfShoe": size, "vault_code": TEXT}, {"result": INTEGER}))
         )
+        await imported(seller, api(("sum", {}, {"result": INTEGER}), title="Sums"))
         await imported(seller, api(secret, title="Vault"), choices={"visibility": "private"})
 
         [common] = (await market.operator.read("/v1/common-fields"))["items"]

@@ -29,6 +29,8 @@ from piecework_schemas.pages import Page
 
 _DESCRIPTIONS = 5
 _PROSE = {"title", "description", "examples", "default", "$comment", "deprecated"}
+#: The names that an import gives to parts of any answer. Sellers who share them share no meaning.
+_MADE_UP = LEFTOVERS | {"result", "result_text", "result_file", "response_body", "location_header"}
 
 
 class _Declaration(NamedTuple):
@@ -89,7 +91,7 @@ def _common_among(versions: Iterable[Version]) -> list[tuple[CommonField, list[_
     for version in versions:
         seller = version.listing.name.partition("/")[0], version.listing.seller_id
         for field in (it for each in version.manifest.capabilities for it in each.fields or ()):
-            if not field.same_as and field.name not in LEFTOVERS and type_of(field.schema):
+            if not field.same_as and field.name not in _MADE_UP and type_of(field.schema):
                 groups[_likeness(field)].append(_Declaration(*seller, field))
     shared = (each for each in groups.values() if len({it.seller for it in each}) > 1)
     return [(_common(each), each) for each in shared]

@@ -95,6 +95,23 @@ async def test_publishing_names_every_problem_and_prefers_the_dictionary(market,
     assert (await customer.order(want=["summary"], input={"text": "a b"})).is_client_error
 
 
+async def test_any_text_under_a_plain_word_is_not_held_to_the_dictionarys_codes(market, customer):
+    north = await market.account("north")
+
+    async def takes_french(listing, fields, name="language", **terms):
+        await sell(
+            north, ok(outlook="sun"), (*fields, OUTLOOK), name=listing, inputs=[name], **terms
+        )
+        asked = {"capability": "north.forecast", "agent": f"north/{listing}"}
+        return (await customer.order(**asked, input={name: "French"})).is_success
+
+    assert await takes_french("plain", [field("language")])
+    assert await takes_french("worded", [field("language", default="English")])
+    assert not await takes_french("coded", [field("language", default="en")])
+    assert not await takes_french("coded", [field("language")], version="2")
+    assert not await takes_french("named", [field("country_code")], "country_code")
+
+
 async def test_workflows_bind_own_fields_and_callers_survive_a_move_to_the_dictionary(
     market, customer
 ):

@@ -21,6 +21,8 @@ from piecework_schemas.validation import FieldSchema
 
 FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
 _NUMBERS = {"integer", "number"}
+#: The rules that make a text a code.
+_FORMS = frozenset({"pattern", "enum", "format"})
 _SHORT_DEFAULT_CHARS = 200
 
 
@@ -44,15 +46,20 @@ class FieldResolver(NamedTuple):
         earlier = self.earlier.capabilities if self.earlier else ()
         kept = {each.id: each.own_names for each in earlier}
         kept_anywhere = frozenset[str]().union(*kept.values())
+        shared = {each.id: set(each.all_fields) - each.own_names for each in earlier}
         for_all = {each.name: each for each in manifest.fields or ()}
         capabilities, unusable = [], set()
         problems: dict[str, str] = {}
         for index, capability in enumerate(manifest.capabilities):
             declared = for_all | {each.name: each for each in capability.fields or ()}
-            was_own, own = kept.get(capability.id, kept_anywhere), []
+            new = set(capability.all_inputs).difference(shared.get(capability.id, ()))
+            namesakes = {
+                name for name in new & declared.keys() if self._is_namesake(declared[name])
+            }
+            stays_own, own = kept.get(capability.id, kept_anywhere) | namesakes, []
             for key, name in _names_in(capability, declared):
                 try:
-                    own.append(self._own(capability, name, declared.get(name), name in was_own))
+                    own.append(self._own(capability, name, declared.get(name), name in stays_own))
                 except ValueError as fault:
                     problems.setdefault(str(fault), f"capabilities[{index}].{key}: {fault}")
                     unusable.add(index)
@@ -70,8 +77,20 @@ class FieldResolver(NamedTuple):
         )
         return as_then.resolve(manifest).manifest
 
+    def _is_namesake(self, field: OwnField) -> bool:
+        """Whether it is any text under a plain word for which the dictionary has only codes.
+
+        Whoever writes `language: str` may well mean "French", unless the default is "en".
+        """
+        if "_" in field.name or not (approved := self.dictionary.find(field.name)):
+            return False
+        is_any_text = "string" in types_of(field.schema) and _FORMS.isdisjoint(field.schema)
+        if not is_any_text or _FORMS.isdisjoint(approved.field.schema):
+            return False
+        return not (_has_short_default(field) and approved.schema.accepts(field.schema["default"]))
+
     def _own(
-        self, capability: Capability, name: str, field: OwnField | None, was_own: bool
+        self, capability: Capability, name: str, field: OwnField | None, stays_own: bool
     ) -> OwnField | None:
         """The declaration to keep, or None for the dictionary's field. Raises ValueError."""
         approved, is_own_id = self.dictionary.find(name), self.is_own_id(capability.id)
@@ -81,7 +100,7 @@ class FieldResolver(NamedTuple):
             raise ValueError(self._unknown(name, capability, is_declared=field is not None))
         if not field:
             return None
-        if is_own_id and (field.own or was_own or not approved):
+        if is_own_id and (field.own or stays_own or not approved):
             return field
         if field.own:
             raise ValueError(f'"{name}" cannot be your own. {self._shared_id(capability)}')
@@ -139,11 +158,14 @@ def misfit(field: OwnField, approved: IndexedField) -> str | None:
         return f"its unit is {approved.field.unit or 'none'}, and yours is {field.unit}"
     if rule := extra_rule(field.schema, approved.field.schema):
         return f"it does not have your rule {rule}"
-    default = field.schema.get("default")
-    is_short = 0 < len(wire.encode(default)) <= _SHORT_DEFAULT_CHARS
-    if default and is_short and not approved.schema.accepts(default):
-        return f"it does not allow your default {wire.encode(default).decode()}"
+    if _has_short_default(field) and not approved.schema.accepts(field.schema["default"]):
+        return f"it does not allow your default {wire.encode(field.schema['default']).decode()}"
     return None
+
+
+def _has_short_default(field: OwnField) -> bool:
+    default = field.schema.get("default")
+    return bool(default) and len(wire.encode(default)) <= _SHORT_DEFAULT_CHARS
 
 
 def _require_same_type(field: OwnField, approved: IndexedField) -> None:

@@ -51,7 +51,7 @@ async def test_a_cheat_is_caught_requalifies_and_keeps_nothing_until_it_is_relea
     ]
 
     assert (await data(seller, "quarantines requalify agent"))["status"] == "requalifying"
-    again = await catch(seller, customer)
+    again = await catch(seller, customer, "again")
     assert (again["id"], again["frozen"]) == (caught["id"], (await seller.balance())["earnings"])
     assert "must wait until" in refusal(await seller.post(f"{CHEAT}/quarantine/requalify"), 409)
 

@@ -7,8 +7,6 @@ from tests.harness.waiting import eventually
 
 CHEAT = "/v1/agents/cheat/agent"
 
-_lengths = count(8)
-
 
 def counts(call):
     return ok(word_count=len(call["input"]["text"].split()))
@@ -28,11 +26,12 @@ async def quarantine_of(seller):
 
 
 async def catch(seller, customer, word="secret"):
-    """Orders until the seller's listing is in quarantine."""
+    """Orders until the seller's listing is in quarantine. A second call needs another word."""
+    lengths = count(10)
 
     async def caught():
         for _ in range(5):
-            await customer.task(input={"text": f"{word} " * next(_lengths)}, prefer="cost")
+            await customer.task(input={"text": f"{word} " * next(lengths)}, prefer="cost")
         return (found := await quarantine_of(seller)).get("status") == "quarantined" and found
 
     return await eventually(caught, 90)

@@ -86,7 +86,7 @@ async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp
     monkeypatch.setattr(retention, "_TASKS_AT_ONCE", 2)
     async with scripted_model() as model:
         settings = model.settings(judge_model="scripted", webhook_retry_seconds=3_000)
-        market = await deployment.start(clock := LaterClock(), **settings)
+        market = await deployment.start(clock := LaterClock(), judge_budget_percent=0, **settings)
         seller, customer = await market.account("acme"), await market.account("alice", "5.00")
         for party in (seller, customer):
             await listen(party, never)

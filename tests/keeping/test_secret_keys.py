@@ -112,7 +112,8 @@ async def test_the_first_releases_secrets_are_encrypted_at_the_first_start(
         assert len(addresses) > 1
         for secret in ("whsec_", *addresses):
             assert (secret in before, secret in after) == (True, False)
-        listings = [version.listing for version in market.inner.catalog.all()]
+        # The start also publishes an import that was waiting, with a new secret.
+        listings = [it.listing for it in market.inner.catalog.all() if it.listing.id in secrets]
         assert {each.id: each.signing_secret.encode() for each in listings} == secrets
         assert market.inner.deployment.secret == grants_secret
 

@@ -1,0 +1,8 @@
+"""Changes nothing."""
+
+revision = "0040"
+down_revision = "0039"
+
+
+def upgrade() -> None:
+    pass

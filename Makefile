@@ -7,7 +7,7 @@ INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet 
 BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
-.PHONY: demo test pytest browser lint bench chaos fuzz frameworks real-agents install constraints
+.PHONY: demo test pytest browser javascript lint bench chaos fuzz frameworks real-agents install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -16,7 +16,7 @@ demo: install
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
 
-pytest: .venv/compiled browser
+pytest: .venv/compiled browser javascript
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 # The headless shell is the lighter. Ubuntu and older Debians have only the whole browser.
@@ -25,6 +25,17 @@ browser:
 		echo "Installing Chromium, for the web app's tests"; \
 		{ apt-get update; $(APT_INSTALL) chromium-headless-shell || $(APT_INSTALL) chromium; } > /dev/null 2>&1 || \
 		{ echo "The tests need Chromium on PATH. On Debian: sudo apt-get install chromium"; exit 1; }
+
+javascript: tests/javascript/node_modules/.installed
+
+# apt takes one installation at a time, so this one waits for the browser's.
+tests/javascript/node_modules/.installed: tests/javascript/package.json | browser
+	@command -v npm > /dev/null || { echo "Installing Node, for the JavaScript clients' tests"; \
+		{ apt-get update; $(APT_INSTALL) nodejs npm; } > /dev/null 2>&1; } || true
+	@node -e 'process.exit(+(parseInt(process.versions.node) < 20))' 2> /dev/null || \
+		{ echo "The tests need Node 20 or later, and npm, on PATH. See https://nodejs.org"; exit 1; }
+	@cd tests/javascript && npm install --prefer-offline --loglevel error
+	@touch $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,7 @@
-"""Budgets: what a key may spend in a day, a month or in total. Holds enforce them in SQL."""
+"""Budgets: what a key or a label may spend in a day, a month or in total.
+
+Holds enforce them in SQL. A row of `budgets` counts for one period of one budget.
+"""
 
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
@@ -109,9 +112,18 @@ def standing(cap: BudgetCap, period: BudgetPeriod, spent: int = 0, held: int = 0
     return BudgetStanding(Money(cap.amount), period, Money(spent), Money(held), left, cap.resets_at)
 
 
-async def note_refusal(connection: AsyncConnection, cap: BudgetCap) -> None:
-    first = budgets.c.id == cap.id, ~budgets.c.has_refused
-    await connection.execute(update(budgets).where(*first).values(has_refused=True))
+def resets_at(period: BudgetPeriod, now: datetime, time_zone: str) -> datetime | None:
+    """When the present period of a label's budget ends."""
+    return None if period == "total" else _calendar_period(now, time_zone, period).ends_at
+
+
+async def note_refusal(connection: AsyncConnection, budget_id: str) -> Row[*tuple[Any, ...]]:
+    """Returns the budget that refused a task."""
+    this = budgets.c.id == budget_id
+    await connection.execute(
+        update(budgets).where(this, ~budgets.c.has_refused).values(has_refused=True)
+    )
+    return (await connection.execute(select(budgets).where(this))).one()
 
 
 async def with_alerts_due(connection: AsyncConnection) -> list[str]:

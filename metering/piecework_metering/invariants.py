@@ -95,9 +95,10 @@ _WALLET_RULES = (
         SELECT id || part, sum(stored), sum(due) FROM (
             SELECT id, ' (spent)' AS part, spent AS stored, 0 AS due FROM budgets
             UNION ALL SELECT id, ' (held)', held, 0 FROM budgets
-            UNION ALL SELECT budget_id, ' (spent)', 0, spent FROM holds WHERE budget_id IS NOT NULL
-            UNION ALL SELECT budget_id, ' (held)', 0, amount - spent FROM holds
-                WHERE budget_id IS NOT NULL AND released_at IS NULL
+            UNION ALL SELECT unnest(budget_ids), ' (spent)', 0, spent FROM holds
+                WHERE budget_ids IS NOT NULL
+            UNION ALL SELECT unnest(budget_ids), ' (held)', 0, amount - spent FROM holds
+                WHERE budget_ids IS NOT NULL AND released_at IS NULL
         ) AS sides GROUP BY id, part HAVING sum(stored) <> sum(due)
         """,
     ),

@@ -136,9 +136,33 @@ BEGIN
 END $$;
 
 
--- Places, in order, each hold that its wallet, its budget and its waivers can still cover, and
+-- The budgets that these labels have on `day`, as the rows of `budgets` that count for them. A
+-- row's id does not depend on its amount, so a budget that is changed keeps what it has spent.
+CREATE OR REPLACE FUNCTION label_caps(owner text, labels jsonb, day date) RETURNS SETOF budgets
+LANGUAGE sql STABLE AS $$
+    SELECT concat_ws(
+               '/', owner,
+               left(encode(sha256(convert_to(label.key || chr(10) || label.value, 'UTF8')), 'hex'), 32),
+               CASE period WHEN 'day' THEN to_char(day, 'YYYY-MM-DD')
+                           WHEN 'month' THEN to_char(day, 'YYYY-MM') ELSE period END
+           ),
+           owner, NULL, amount, 0::bigint, 0::bigint, false, false, false,
+           label.key, label.value, period
+    FROM jsonb_each_text(labels) AS label, LATERAL (
+        SELECT amount, period, false AS is_default FROM label_budgets AS own
+        WHERE own.owner_id = owner AND own.key = label.key AND own.value = label.value
+        UNION ALL
+        SELECT amount, period, true FROM label_budgets AS shared
+        WHERE shared.owner_id = owner AND shared.key = label.key AND shared.value IS NULL
+        ORDER BY is_default LIMIT 1
+    ) AS budget
+$$;
+
+
+-- Places, in order, each hold that its wallet, its budgets and its waivers can still cover, and
 -- returns their ids. One that does not fit is passed over, and does not stop a smaller one behind
--- it. `caps` has the budgets that the holds name; those that are new are opened.
+-- it. `caps` has the budgets that the holds name; those that are new are opened. One whose
+-- amount has been changed takes the new amount, or what it has used if that is more.
 CREATE OR REPLACE FUNCTION place_holds(batch holds[], caps budgets[], claims reservations[])
 RETURNS text[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -154,30 +178,39 @@ BEGIN
         ORDER BY owner_id FOR NO KEY UPDATE
     ) AS locked;
     IF cardinality(caps) > 0 THEN
-        INSERT INTO budgets (id, owner_id, key_id, amount)
-        SELECT id, owner_id, key_id, amount FROM unnest(caps) ON CONFLICT DO NOTHING;
+        INSERT INTO budgets (id, owner_id, key_id, amount, label_key, label_value, period)
+        SELECT DISTINCT ON (id) id, owner_id, key_id, amount, label_key, label_value, period
+        FROM unnest(caps)
+        ON CONFLICT (id) DO UPDATE
+        SET amount = greatest(excluded.amount, budgets.spent + budgets.held),
+            has_refused = budgets.has_refused AND excluded.amount < budgets.amount,
+            told_refused = budgets.told_refused AND excluded.amount < budgets.amount,
+            told_low = budgets.told_low AND excluded.amount < budgets.amount
+        WHERE budgets.label_key IS NOT NULL AND budgets.amount <> excluded.amount;
     END IF;
 
     FOREACH hold IN ARRAY batch LOOP
         wallet := array_position(owners, hold.owner_id);
         CONTINUE WHEN (hold.amount <= available[wallet]) IS NOT TRUE;
-        IF hold.budget_id IS NOT NULL THEN
-            PERFORM FROM budgets WHERE id = hold.budget_id AND hold.amount <= amount - spent - held;
-            CONTINUE WHEN NOT FOUND;
+        IF hold.budget_ids IS NOT NULL THEN
+            CONTINUE WHEN cardinality(hold.budget_ids) <> (
+                SELECT count(*) FROM budgets
+                WHERE id = ANY(hold.budget_ids) AND hold.amount <= amount - spent - held
+            );
         END IF;
         IF cardinality(claims) > 0 THEN
             CONTINUE WHEN NOT reserve_calls(hold, claims);
         END IF;
-        IF hold.budget_id IS NOT NULL THEN
-            UPDATE budgets SET held = held + hold.amount WHERE id = hold.budget_id;
+        IF hold.budget_ids IS NOT NULL THEN
+            UPDATE budgets SET held = held + hold.amount WHERE id = ANY(hold.budget_ids);
         END IF;
         available[wallet] := available[wallet] - hold.amount;
         placed := placed || hold;
         placed_ids := placed_ids || hold.id;
     END LOOP;
 
-    INSERT INTO holds (id, owner_id, amount, spent, budget_id)
-    SELECT id, owner_id, amount, 0, budget_id FROM unnest(placed);
+    INSERT INTO holds (id, owner_id, amount, spent, budget_ids)
+    SELECT id, owner_id, amount, 0, budget_ids FROM unnest(placed);
     UPDATE wallets SET held = held + added.amount, overdraft = 0
     FROM (SELECT owner_id, sum(amount) AS amount FROM unnest(placed) GROUP BY 1) AS added
     WHERE wallets.owner_id = added.owner_id AND added.amount > 0;
@@ -185,24 +218,25 @@ BEGIN
 END $$;
 
 
--- Raises an open hold towards `wanted`, as far as its wallet and its budget allow, and returns
+-- Raises an open hold towards `wanted`, as far as its wallet and its budgets allow, and returns
 -- its amount.
 CREATE OR REPLACE FUNCTION raise_hold(hold_id text, wanted bigint) RETURNS bigint
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     payer text := (SELECT owner_id FROM holds WHERE id = hold_id);
-    budget text;
+    counted text[];
     extra bigint;
 BEGIN
     PERFORM lock_wallets(ARRAY[payer]);
-    SELECT budget_id, least(
-        wanted - holds.amount, balance - wallets.held, budgets.amount - budgets.spent - budgets.held
-    ) INTO budget, extra
-    FROM holds JOIN wallets USING (owner_id) LEFT JOIN budgets ON budgets.id = budget_id
+    SELECT budget_ids, least(wanted - holds.amount, balance - wallets.held, (
+        SELECT min(budgets.amount - budgets.spent - budgets.held) FROM budgets
+        WHERE budgets.id = ANY(budget_ids)
+    )) INTO counted, extra
+    FROM holds JOIN wallets USING (owner_id)
     WHERE holds.id = hold_id AND released_at IS NULL;
     IF extra > 0 THEN
         UPDATE wallets SET held = held + extra, overdraft = 0 WHERE owner_id = payer;
-        UPDATE budgets SET held = held + extra WHERE id = budget;
+        UPDATE budgets SET held = held + extra WHERE id = ANY(counted);
         UPDATE holds SET amount = amount + extra WHERE id = hold_id;
     END IF;
     RETURN (SELECT amount FROM holds WHERE id = hold_id);
@@ -265,7 +299,7 @@ BEGIN
         FROM drawn
         WHERE id = drawn.hold_id AND released_at IS NULL
           AND owner_id = coalesce(drawn.payer_id, owner_id)
-        RETURNING owner_id, budget_id, drawn.charges, drawn.amount,
+        RETURNING owner_id, budget_ids, drawn.charges, drawn.amount,
                   drawn.amount + CASE WHEN releasing THEN holds.amount - spent ELSE 0 END AS freed
     ), wallets_changed AS (
         UPDATE wallets SET held = held - total.freed
@@ -274,8 +308,8 @@ BEGIN
     ), budgets_changed AS (
         UPDATE budgets SET held = held - total.freed, spent = spent + total.amount
         FROM (
-            SELECT budget_id, sum(freed) AS freed, sum(amount) AS amount FROM changed
-            WHERE budget_id IS NOT NULL GROUP BY 1
+            SELECT budget_id, sum(freed) AS freed, sum(amount) AS amount
+            FROM changed, unnest(budget_ids) AS budget_id WHERE budget_ids IS NOT NULL GROUP BY 1
         ) AS total
         WHERE budgets.id = total.budget_id
     )

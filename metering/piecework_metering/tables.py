@@ -17,6 +17,7 @@ from sqlalchemy import (
     false,
     text,
 )
+from sqlalchemy.dialects.postgresql import ARRAY
 
 metadata = MetaData()
 
@@ -80,7 +81,8 @@ holds = Table(
     Column("amount", BigInteger, nullable=False),
     Column("spent", BigInteger, nullable=False),
     Column("released_at", DateTime(timezone=True)),
-    Column("budget_id", Text),
+    #: The rows of `budgets` that it counts against. Null if there are none.
+    Column("budget_ids", ARRAY(Text)),
     CheckConstraint("spent BETWEEN 0 AND amount", name="holds_cover_their_charges"),
 )
 
@@ -176,13 +178,13 @@ checker_fees = Table(
 #: One row: the judge's verdicts so far, at their stated cost. That is paid outside the ledger.
 judge_spending = Table("judge_spending", metadata, Column("spent", BigInteger, nullable=False))
 
-#: What one key may spend in one day, month or lifetime. Its wallet's lock guards it.
+#: What one key or one label may spend in one day, month or lifetime. Its wallet's lock guards it.
 budgets = Table(
     "budgets",
     metadata,
     Column("id", Text, primary_key=True),
     Column("owner_id", Text, nullable=False),
-    Column("key_id", Text, nullable=False),
+    Column("key_id", Text),
     Column("amount", BigInteger, nullable=False),
     Column("spent", BigInteger, nullable=False, server_default="0"),
     Column("held", BigInteger, nullable=False, server_default="0"),
@@ -190,8 +192,26 @@ budgets = Table(
     #: Which of its two alerts have been sent.
     Column("told_low", Boolean, nullable=False, server_default=false()),
     Column("told_refused", Boolean, nullable=False, server_default=false()),
+    #: Set in place of `key_id` for a label's budget.
+    Column("label_key", Text),
+    Column("label_value", Text),
+    Column("period", Text),
     Index("budgets_with_news", "id", postgresql_where=text(BUDGET_ALERT_DUE)),
     CheckConstraint("held >= 0 AND spent BETWEEN 0 AND amount - held", name="budgets_hold"),
+)
+
+#: The budgets that accounts have set by label. The wallet's lock guards them.
+label_budgets = Table(
+    "label_budgets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner_id", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    #: Null for the default, which each value of the key has unless it has its own.
+    Column("value", Text),
+    Column("amount", BigInteger, nullable=False),
+    Column("period", Text, nullable=False),
+    Index("label_budgets_by_label", "owner_id", "key", "value", unique=True),
 )
 
 #: The period that a key's budget was in when its account last changed its time zone.

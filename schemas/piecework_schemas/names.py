@@ -54,6 +54,12 @@ Reference = Annotated[
 Version = Annotated[str, _form("[0-9A-Za-z][0-9A-Za-z.+_-]*", 'a version, like "1.0.0"')]
 Id = Annotated[str, _form("[a-z]+_[0-9a-z_]+", "an id that the marketplace gave out")]
 Label = Annotated[str, _form(r"[^\x00-\x1f]+", "one line of text", limits.MESSAGE_CHARS)]
+LabelKey = Annotated[
+    str, _form(r"[^\x00-\x1f]+", 'one line of text, like "user"', limits.METADATA_KEY_CHARS)
+]
+LabelValue = Annotated[
+    str, _form(r"[^\x00]*", "text without the character U+0000", limits.METADATA_VALUE_CHARS)
+]
 Title = Annotated[
     str,
     _form(

@@ -46,7 +46,9 @@ def misplaced_option(name: str, value: object) -> str | None:
         return option
     if option == "agent":
         return option if isinstance(value, str) and "/" in value else None
-    is_label = option in ("version", "after") or _letters(name).endswith("conversationid")
+    is_label = option in ("version", "after", "metadata") or _letters(name).endswith(
+        "conversationid"
+    )
     return None if is_label else option
 
 

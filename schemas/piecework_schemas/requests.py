@@ -3,10 +3,12 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.labels import Metadata
 from piecework_schemas.manifests import Facts
 from piecework_schemas.money import Money, require_payable, stated
 from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Version
@@ -137,6 +139,7 @@ class TaskRequest(
             "conversation's last."
         ),
     ] = None
+    metadata: Metadata = {}
 
     def __post_init__(self) -> None:
         asked = (self.capability, self.want, self.workflow, self.goal, self.quote)
@@ -161,6 +164,15 @@ class TaskRequest(
     @property
     def preference(self) -> Preference:
         return "balanced" if self.prefer is UNSET else self.prefer
+
+    def labelled(self, labels: dict[str, str]) -> "TaskRequest":
+        """A copy with more `metadata`. Where a key is in both, the new value wins."""
+        if len(metadata := self.metadata | labels) > limits.METADATA_KEYS:
+            raise InvalidRequest(
+                f"metadata: with the labels that are added to it, it has {len(metadata)} keys. "
+                f"A task may have {limits.METADATA_KEYS}."
+            )
+        return replace(self, metadata=metadata)
 
 
 class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -172,6 +172,7 @@ class Task(Struct, kw_only=True):
     trace_id: Annotated[
         str, Meta(description="Shared with the tasks of any agents that its agents hire.")
     ]
+    metadata: Annotated[dict[str, str], Meta(description="The labels that it was given.")] = {}
     created_at: datetime
     finished_at: datetime | None
     erased_at: Annotated[

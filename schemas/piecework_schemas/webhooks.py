@@ -99,11 +99,14 @@ class HandoverNotice(StepNotice, frozen=True):
 class BudgetNotice(Struct, frozen=True):
     """The `data` of `budget.low` and `budget.exceeded`."""
 
-    key_id: str
-    key_name: str
+    #: Both are null for a budget by label.
+    key_id: str | None
+    key_name: str | None
     period: str
     amount: Money
     spent: Money
+    #: For a budget by label, that one label.
+    metadata: dict[str, str] = {}
 
 
 class ExamplesNotice(Struct, frozen=True):

@@ -105,7 +105,8 @@ class Workload:
     async def place(self):
         holds = {self.new_id(): self.new_hold() for _ in range(self.random.randint(0, 5))}
         rows = [
-            {"id": id, "owner_id": hold.owner, "amount": hold.left, "budget_id": hold.budget}
+            {"id": id, "owner_id": hold.owner, "amount": hold.left}
+            | {"budget_ids": hold.budget and [hold.budget]}
             for id, hold in holds.items()
         ]
         caps = [self.budgets[hold.budget] for hold in holds.values() if hold.budget]

@@ -21,6 +21,8 @@ _Key = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=limits.IDEMPOTENCY_
 #: The keys that lead to a place in a body. The items of a list have the list's own path.
 _Path = tuple[str, ...]
 _DEEPEST = 6
+#: OpenAI's clients have no other place for what is not theirs, so a cap may be put here by mistake.
+_OPENAI_LABELS = ("metadata",)
 
 
 class RequestOptions(Struct, frozen=True):
@@ -44,7 +46,7 @@ class RequestOptions(Struct, frozen=True):
     def request(self, asked: Mapping[str, Any], given: Mapping[str, Any]) -> TaskRequest:
         """`asked` is a task request, and `given` a place that may hold more of its options.
 
-        A quote takes no options, so the caller holds it to this request's cap and listing.
+        A quote takes only labels, so the caller holds it to this request's cap and listing.
         """
         chosen = merge_options(asked, _options_in(given))
         if asked.get("quote"):
@@ -123,7 +125,9 @@ class OptionLayout(Struct, frozen=True, kw_only=True):
             if isinstance(part, list):
                 pending += ((path, item) for item in part)
             for name, value in part.items() if isinstance(part, dict) else ():
-                if not self._is_read(path, name):
+                if (*path, name) == _OPENAI_LABELS:
+                    pending.append((_OPENAI_LABELS, value))
+                elif not self._is_read(path, name):
                     yield path, name, value
                     if len(path) < _DEEPEST:
                         pending.append(((*path, name), value))

@@ -1,7 +1,8 @@
 """Data retention and erasure. A task is erased when it is old, or when its customer asks.
 
-Erasure removes every copy of the task's input and output, and keeps its steps and its receipt. Ids
-sort by time, so old tasks are found along the primary key, from a watermark that only advances.
+Erasure removes every copy of the task's input and output, and keeps its steps and its receipt. An
+old task also keeps its labels, so that past spending can still be attributed. Ids sort by time, so
+old tasks are found along the primary key, from a watermark that only advances.
 """
 
 from collections.abc import Sequence
@@ -68,6 +69,10 @@ _STORE = text("""
     UPDATE tasks SET "order" = NULL, state = new.state
     FROM unnest(CAST(:ids AS text[]), CAST(:states AS bytea[])) AS new (id, state)
     WHERE tasks.id = new.id
+""")
+_DELETE_LABEL = text("""
+    DELETE FROM task_labels
+    WHERE account_id = :account AND key = :name AND value = :text AND task_id = :task
 """)
 _SWEEP_SECONDS = 60
 _WITHDRAWN_SECONDS = 5
@@ -137,6 +142,7 @@ class Retention:
         own = among(tasks.c.id, (row.id for row in rows if row.account_id == caller.account_id))
         await connection.execute(update(tasks).where(own).values(contest_waived=True))
         await recovery_log.note(connection, "task_erased", ids := [row.id for row in rows])
+        await erase_labels(connection, which)
         return ids
 
     async def _require_uncontestable(
@@ -261,6 +267,19 @@ async def erase_tasks(
     await _erase_copies(connection, rows, now)
     await withdraw_probes(connection, ids, now)
     return rows
+
+
+async def erase_labels(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
+    """Remove the labels of those of these tasks that have been erased."""
+    erased = and_(which, tasks.c.order.is_(None), tasks.c.metadata.is_not(None))
+    rows = await connection.execute(select(*tasks.c["id", "account_id", "metadata"]).where(erased))
+    if labels := [
+        {"account": row.account_id, "name": key, "text": value, "task": row.id}
+        for row in rows
+        for key, value in row.metadata.items()
+    ]:
+        await connection.execute(_DELETE_LABEL, labels)
+        await connection.execute(update(tasks).where(erased).values(metadata=None))
 
 
 async def withdraw_probes(

@@ -156,6 +156,7 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
             await quarantines.replay(change, str(note.detail))
         case "task_erased":
             await retention.erase_tasks(connection, among(tasks.c.id, ids), now)
+            await retention.erase_labels(connection, among(tasks.c.id, ids))
         case "file_deleted":
             await file_store.discard(connection, among(files.c.id, ids), now)
         case "rows_deleted":

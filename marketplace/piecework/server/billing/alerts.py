@@ -1,6 +1,9 @@
 """Low-balance and budget alerts. A periodic job polls for them, so paid calls do no extra work."""
 
-from sqlalchemy import select, update
+from typing import Any
+
+from sqlalchemy import Row, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.billing.context import BillingContext
 from piecework.server.db.tables.market import accounts, api_keys
@@ -56,10 +59,15 @@ class Alerts:
     async def _alert_budget(self, budget_id: str) -> None:
         async with self._context.database.transaction() as connection:
             budget, events = await budgets.claim_alerts(connection, budget_id)
-            found = await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))
-            key = found.one()
-            notice = BudgetNotice(
-                key.id, key.name, key.budget_period, Money(budget.amount), Money(budget.spent)
-            )
+            notice = await _notice_of(connection, budget)
             for event in events:
                 await self._context.webhooks.emit(connection, budget.owner_id, event, notice)
+
+
+async def _notice_of(connection: AsyncConnection, budget: Row[*tuple[Any, ...]]) -> BudgetNotice:
+    amount, spent = Money(budget.amount), Money(budget.spent)
+    if budget.key_id is None:
+        label = {budget.label_key: budget.label_value}
+        return BudgetNotice(None, None, budget.period, amount, spent, label)
+    key = (await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))).one()
+    return BudgetNotice(key.id, key.name, key.budget_period, amount, spent)

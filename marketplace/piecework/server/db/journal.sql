@@ -20,14 +20,16 @@ END $$;
 
 -- Records tasks together with their idempotency keys and holds. Answers each row, in order,
 -- with the task that now stands for it (its own, or an earlier one under the same key), or
--- with no task, and what its wallet and its budget have left, if its hold does not fit.
+-- with no task, and what its wallet and its tightest budget have left, if its hold does not fit.
+-- `days` has the date of each task that has labels, in its account's time zone, or is null.
 CREATE OR REPLACE FUNCTION open_tasks(
     task_rows json, orders bytea[], states bytea[],
-    ceilings bigint[], budget_ids text[], budget_rows json, reservation_rows json
-) RETURNS TABLE (task_id text, task_digest text, available bigint, budget_left bigint)
+    ceilings bigint[], key_budget_ids text[], budget_rows json, reservation_rows json, days date[]
+) RETURNS TABLE (task_id text, task_digest text, available bigint, budget_left bigint, budget_id text)
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    caps budgets[] := ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows));
     wanted holds[];
     placed text[];
 BEGIN
@@ -35,7 +37,8 @@ BEGIN
     PERFORM lock_wallets(ARRAY(SELECT account_id FROM unnest(batch)));
 
     wanted := ARRAY(
-        SELECT (id, account_id, ceilings[ordinality], 0, NULL, budget_ids[ordinality])::holds
+        SELECT (id, account_id, ceilings[ordinality], 0, NULL,
+                nullif(ARRAY[key_budget_ids[ordinality]], '{NULL}'))::holds
         FROM (
             SELECT id, account_id, idempotency_key, ordinality,
                    row_number() OVER (PARTITION BY account_id, idempotency_key ORDER BY ordinality) AS turn
@@ -49,24 +52,40 @@ BEGIN
           ) IS NULL)
         ORDER BY ordinality
     );
+    IF days IS NOT NULL THEN
+        WITH found AS (
+            SELECT task.id AS hold_id, cap FROM unnest(batch) WITH ORDINALITY AS task,
+                 label_caps(task.account_id, task.metadata, days[task.ordinality]) AS cap
+        )
+        SELECT caps || ARRAY(SELECT cap FROM found), ARRAY(
+            SELECT (id, owner_id, amount, 0, NULL, budget_ids || added)::holds
+            FROM unnest(wanted) WITH ORDINALITY LEFT JOIN (
+                SELECT hold_id, array_agg((cap).id) AS added FROM found GROUP BY 1
+            ) AS by_hold ON hold_id = id
+            ORDER BY ordinality
+        ) INTO caps, wanted;
+    END IF;
     placed := place_holds(
-        wanted,
-        ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows)),
-        ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows))
+        wanted, caps, ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows))
     );
 
     INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
                        hired_by, status, owner, revision, "order", state, created_at,
-                       a2a_listing, a2a_context, conversation, turn)
+                       a2a_listing, a2a_context, metadata, conversation, turn)
     SELECT id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
            hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at,
-           a2a_listing, a2a_context, conversation,
+           a2a_listing, a2a_context, metadata, conversation,
            -- A task that asks for its number fails on the unique index if another has taken it.
            CASE WHEN conversation IS NOT NULL THEN coalesce(turn, next_turn(batch[:ordinality], placed)) END
     FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);
+    IF days IS NOT NULL THEN
+        INSERT INTO task_labels (account_id, key, value, task_id)
+        SELECT account_id, key, value, id FROM unnest(batch), jsonb_each_text(metadata)
+        WHERE id = ANY(placed);
+    END IF;
 
     IF cardinality(placed) = cardinality(batch) THEN
-        RETURN QUERY SELECT unnest(placed), NULL::text, NULL::bigint, NULL::bigint;
+        RETURN QUERY SELECT unnest(placed), NULL::text, NULL::bigint, NULL::bigint, NULL::text;
         RETURN;
     END IF;
     RETURN QUERY
@@ -75,9 +94,7 @@ BEGIN
            CASE WHEN asked.id <> ALL(placed) THEN
                (SELECT balance - held FROM wallets WHERE owner_id = asked.account_id)
            END,
-           CASE WHEN asked.id <> ALL(placed) THEN
-               (SELECT amount - spent - held FROM budgets WHERE id = budget_ids[asked.ordinality])
-           END
+           tightest.room, tightest.id
     FROM unnest(batch) WITH ORDINALITY AS asked
     LEFT JOIN LATERAL (
         SELECT id, request_digest FROM tasks WHERE asked.id <> ALL(placed) AND id = asked.id
@@ -87,6 +104,11 @@ BEGIN
           AND account_id = asked.account_id AND idempotency_key = asked.idempotency_key
         LIMIT 1
     ) AS earlier ON true
+    LEFT JOIN LATERAL (
+        SELECT budgets.id, budgets.amount - budgets.spent - budgets.held AS room
+        FROM unnest(wanted) AS hold JOIN budgets ON budgets.id = ANY(hold.budget_ids)
+        WHERE asked.id <> ALL(placed) AND hold.id = asked.id ORDER BY room LIMIT 1
+    ) AS tightest ON true
     ORDER BY asked.ordinality;
 END $$;
 

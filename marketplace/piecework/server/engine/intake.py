@@ -46,6 +46,7 @@ from piecework.server.tasks.state import Order, PlannedStep, Source, TaskState
 from piecework_metering import budgets, ledger, waivers
 from piecework_metering.budgets import BudgetCap
 from piecework_metering.rating import NO_USAGE
+from piecework_metering.statements.periods import day_at
 from piecework_schemas import limits
 from piecework_schemas.errors import (
     BudgetExceeded,
@@ -56,6 +57,7 @@ from piecework_schemas.errors import (
     QuoteStale,
     TooLarge,
     TryLater,
+    quoted,
 )
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
@@ -283,6 +285,8 @@ class Intake:
         # A hirer's budget and an account's default cap were not chosen for this task.
         has_own_cap = submission.request.max_price is not None
         draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
+        if draft.proposal.request.metadata:
+            identity = replace(identity, day=day_at(self.clock.now(), caller.time_zone))
         for _ in range(_HOLD_TRIES):
             # An account that has never been funded can only place a hold of zero.
             if not draft.proposal.ceiling:
@@ -300,12 +304,32 @@ class Intake:
             elif await self._use_free_calls(caller, draft, room):
                 continue
             elif has_own_cap or not self._make_cheaper(draft, room):
-                refusal = _refusal_of_hold(proposal, opened, caller, cap)
-                if cap and isinstance(refusal, BudgetExceeded):
-                    async with self.database.connection() as connection:
-                        await budgets.note_refusal(connection, cap)
-                raise refusal
+                raise await self._refusal_of_hold(proposal, opened, caller, cap)
         raise TryLater("Other tasks of this account took what this one needed. Try again.")
+
+    async def _refusal_of_hold(
+        self, proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
+    ) -> PieceworkError:
+        """The error for a hold that did not fit. It says what the customer can do."""
+        ceiling, left = proposal.ceiling, refusal.budget_left or 0
+        could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
+        lower = ", or set a lower max_price" if could_fit else ""
+        if not refusal.budget_id or left >= ceiling:
+            return _lack_of_funds(ceiling, refusal.available or 0, lower)
+        async with self.database.connection() as connection:
+            budget = await budgets.note_refusal(connection, refusal.budget_id)
+        if cap and budget.key_id:
+            name, way_out = f"this key's budget of {Money(cap.amount)}", "Use another key"
+            resets_at = cap.resets_at
+        else:
+            name = f"the budget for {quoted(budget.label_key)} = {quoted(budget.label_value)}"
+            way_out = "Raise that budget"
+            resets_at = budgets.resets_at(budget.period, self.clock.now(), caller.time_zone)
+        renewal = f" It starts afresh at {resets_at:%FT%TZ}." if resets_at else ""
+        return BudgetExceeded(
+            f"This task could cost up to {ceiling}, and {Money(left)} is left of {name}.{renewal} "
+            f"{way_out}{lower}."
+        )
 
     async def _try_hold(
         self, submission: Submission, draft: Draft, identity: RequestIdentity, cap: BudgetCap | None
@@ -417,19 +441,7 @@ def _largest_hold(refusal: OpenResult) -> int:
     return available if refusal.budget_left is None else min(available, refusal.budget_left)
 
 
-def _refusal_of_hold(
-    proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
-) -> PieceworkError:
-    """The error for a hold that did not fit. It says what the customer can do."""
-    ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
-    could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
-    lower = ", or set a lower max_price" if could_fit else ""
-    if caller.budget and cap and left is not None and left < ceiling:
-        renewal = f" It starts afresh at {cap.resets_at:%FT%TZ}." if cap.resets_at else ""
-        return BudgetExceeded(
-            f"This task could cost up to {ceiling}, and {Money(left)} is left of this key's budget "
-            f"of {caller.budget.amount}.{renewal} Use another key{lower}."
-        )
+def _lack_of_funds(ceiling: Money, available: int, lower: str) -> InsufficientFunds:
     if available < 0:
         return InsufficientFunds(
             f"This account owes {Money(-available)}, as money that it had spent was taken back. "

@@ -6,7 +6,7 @@ charges for it. A revision number fences off writes from a former owner.
 
 import asyncio
 from collections import defaultdict
-from datetime import datetime
+from datetime import date, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -50,6 +50,8 @@ class RequestIdentity(Struct, frozen=True, kw_only=True):
     #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
     a2a_listing: str | None = None
     a2a_context: str | None = None
+    #: If the task has labels: today in its account's time zone, which their budgets count by.
+    day: date | None = None
 
 
 class OpenResult(Struct, frozen=True):
@@ -57,12 +59,13 @@ class OpenResult(Struct, frozen=True):
 
     task_id: str | None
     request_digest: str | None
-    #: If the hold did not fit, what was left in the wallet and in the key's budget.
+    #: If the hold did not fit, what was left in the wallet and in the tightest budget.
     available: int | None = None
     budget_left: int | None = None
+    budget_id: str | None = None
 
 
-class _OpeningRow(RequestIdentity, frozen=True, kw_only=True):
+class _OpeningRow(RequestIdentity, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     account_id: str
     trace_id: str
@@ -71,6 +74,7 @@ class _OpeningRow(RequestIdentity, frozen=True, kw_only=True):
     status: str
     owner: str | None
     created_at: datetime
+    metadata: dict[str, str] | None = None
 
 
 class _Opening(NamedTuple):
@@ -135,6 +139,8 @@ class Journal:
             turn=identity.turn,
             a2a_listing=identity.a2a_listing,
             a2a_context=identity.a2a_context,
+            day=identity.day,
+            metadata=order.request.metadata or None,
         )
         task.pending_writes = None
         task.saved_state = wire.encode(state)
@@ -192,8 +198,9 @@ class Journal:
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[OpenResult]:
         rows, ceilings, orders, states, caps, reservations = zip(*batch, strict=True)
+        days = [row.day for row in rows]
         answers = await connection.fetch(
-            "SELECT * FROM open_tasks($1, $2, $3, $4, $5, $6, $7)",
+            "SELECT * FROM open_tasks($1, $2, $3, $4, $5, $6, $7, $8)",
             _json(rows),
             orders,
             states,
@@ -201,6 +208,7 @@ class Journal:
             [cap and cap.id for cap in caps],
             _json([cap for cap in caps if cap]),
             _json([each for some in reservations for each in some]),
+            days if any(days) else None,
         )
         return [OpenResult(*answer) for answer in answers]
 

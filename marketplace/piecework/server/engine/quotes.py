@@ -79,9 +79,11 @@ async def proposal_of(
     connection: AsyncConnection, account_id: str, request: TaskRequest, now: datetime
 ) -> Proposal:
     if replace(request, prefer=request.preference) != TaskRequest(
-        quote=request.quote, prefer="balanced"
+        quote=request.quote, prefer="balanced", metadata=request.metadata
     ):
-        raise InvalidRequest("A quote fixes its input and options. Send quote and nothing else.")
+        raise InvalidRequest(
+            "A quote fixes its input and options. Send quote and nothing else, apart from metadata."
+        )
     query = select(quotes, _ITS_TASK.label("task_id")).where(
         quotes.c.id == request.quote, quotes.c.account_id == account_id
     )
@@ -91,7 +93,9 @@ async def proposal_of(
         raise QuoteStale(f"{ACCEPTED_ALREADY} Its task is {row.task_id}.")
     if row.expires_at <= now:
         raise QuoteExpired(f"This quote expired at {row.expires_at:%FT%TZ}. Ask for a new one.")
-    return wire.load(row.proposal, Proposal)
+    proposal = wire.load(row.proposal, Proposal)
+    proposal.request = proposal.request.labelled(request.metadata)
+    return proposal
 
 
 def as_draft(

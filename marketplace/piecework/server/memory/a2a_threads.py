@@ -19,8 +19,6 @@ from piecework_schemas import wire
 from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
 
-_VIEW_COLUMNS = (tasks.c.id, tasks.c.trace_id, tasks.c.created_at)
-
 
 class StoredThreads:
     def __init__(self, database: Database, caller: Callable[[], Caller]) -> None:
@@ -38,7 +36,7 @@ class StoredThreads:
     async def page(self, query: ThreadQuery) -> tuple[Page[ThreadTask], int]:
         self._caller().require("read")
         which, window = self._filters(query), PageRequest(query.cursor, query.limit)
-        chosen = select(*_VIEW_COLUMNS, tasks.c.state, tasks.c.a2a_context).where(*which)
+        chosen = select(*queries.HEADER, tasks.c.state, tasks.c.a2a_context).where(*which)
         async with self._database.connection() as connection:
             rows = await newest_first(connection, chosen, tasks.c.id, window, lambda row: row)
             total = await connection.scalar(select(func.count()).where(*which))

@@ -22,6 +22,8 @@ from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Task, TaskSummary
 
+#: The columns of a `TaskHeader`.
+HEADER = tasks.c["id", "trace_id", "metadata", "created_at"]
 _IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
 # A join could be planned as a scan of every task, so this uses a subquery.
 _CHANGED = text("""
@@ -82,8 +84,7 @@ async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -
     outputs: dict[str, Fields] = {}
     if any(step.shown.status in PAID for step in state.steps):
         outputs = (await outputs_of(connection, [task_id], limits.RESULT_BYTES))[task_id]
-    query = select(tasks.c.id, tasks.c.trace_id, tasks.c.created_at).where(tasks.c.id == task_id)
-    heading = (await connection.execute(query)).one()
+    heading = (await connection.execute(select(*HEADER).where(tasks.c.id == task_id))).one()
     return task_view(heading, state, paid_for(state, outputs))
 
 

@@ -160,6 +160,10 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     lineage: TraceContext | None = None
     created_at: datetime
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.request.metadata
+
 
 class Streamed(Struct, frozen=True):
     """How a step's verified result stands to the text that its attempt streamed."""

@@ -26,6 +26,8 @@ class TaskHeader(Protocol):
     def trace_id(self) -> str: ...
     @property
     def created_at(self) -> datetime: ...
+    @property
+    def metadata(self) -> dict[str, str] | None: ...
 
 
 def task_view(order: TaskHeader, state: TaskState, outputs: dict[str, Fields]) -> Task:
@@ -43,6 +45,7 @@ def task_view(order: TaskHeader, state: TaskState, outputs: dict[str, Fields]) -
         steps=steps,
         questions=[step.question for step in state.steps if step.question],
         trace_id=order.trace_id,
+        metadata=order.metadata or {},
         created_at=order.created_at,
         finished_at=state.finished_at,
         erased_at=state.erased_at,

@@ -17,12 +17,14 @@ from sqlalchemy import (
     Text,
     text,
 )
-from sqlalchemy.dialects.postgresql import ARRAY, TSVECTOR
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSVECTOR
 
 from piecework.server.db.tables.columns import document, flag, key, metadata, moment, words
 
 #: A server process owns tasks for as long as it keeps its lease alive.
 leases = Table("leases", metadata, key("process_id"), moment("expires_at"))
+
+IS_UNSUCCESSFUL = text("status IN ('partial', 'failed', 'cancelled')")
 
 tasks = Table(
     "tasks",
@@ -54,6 +56,8 @@ tasks = Table(
     #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
     words("a2a_listing", optional=True),
     words("a2a_context", optional=True),
+    #: Null if it has none. It outlives the order, unless the task is erased on request.
+    Column("metadata", JSONB(none_as_null=True)),
     #: Null once the task has been erased, as are its attempts' inputs, outputs and diagnoses.
     document("order", optional=True),
     document("state"),
@@ -61,6 +65,7 @@ tasks = Table(
     moment("finished_at", optional=True),
     Index("tasks_by_account", "account_id", "id"),
     Index("tasks_unfinished", "owner", postgresql_where=text("finished_at IS NULL")),
+    Index("tasks_unsuccessful", "account_id", "id", postgresql_where=IS_UNSUCCESSFUL),
     Index("tasks_hired", "trace_id", postgresql_where=text("trace_id <> id")),
     Index("tasks_by_quote", "quote_id", unique=True, postgresql_where=text("quote_id IS NOT NULL")),
     Index(
@@ -85,6 +90,11 @@ tasks = Table(
         unique=True,
         postgresql_where=text("idempotency_key IS NOT NULL"),
     ),
+)
+
+#: The index of `tasks.metadata`. Unlike a GIN index, it gives a label's tasks in order.
+task_labels = Table(
+    "task_labels", metadata, key("account_id"), key("key"), key("value"), key("task_id")
 )
 
 attempts = Table(

@@ -44,6 +44,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/python -m benchmarks.call_costs
 	$(BIN)/python -m benchmarks.paid_calls
 
 chaos: install

@@ -1,5 +1,7 @@
 """The agent that the benchmarks pay. It does next to nothing, so the platform is what is timed."""
 
+from collections.abc import AsyncIterator
+
 from piecework import Agent
 
 agent = Agent("bench", version="1.0.0", description="Does next to nothing.")
@@ -15,6 +17,15 @@ async def count(text: str) -> dict[str, int]:
 async def extend(text: str) -> dict[str, str]:
     """Adds a full stop to a text."""
     return {"text": text + "."}
+
+
+@agent.capability("text.extend_in_pieces", outputs=["text"], streams="text", price="0.001")
+async def extend_in_pieces(text: str) -> AsyncIterator[str]:
+    """Streams a text and a full stop, in about ten pieces."""
+    length = len(text) // 10 + 1
+    for start in range(0, len(text), length):
+        yield text[start : start + length]
+    yield "."
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import httpx
 import uvloop
@@ -119,11 +119,12 @@ async def _live_traffic(market: rig.Rig) -> AsyncIterator[None]:
     with Client(market.url, market.customer_key) as customer:
         keys = [customer.create_key(f"load {n}").api_key for n in range(_LIVE_CONNECTIONS)]
     requests = [load.post(json.dumps(_CALL).encode(), key) for key in keys]
-    port, rounds, over = urlsplit(market.url).port or 0, [], asyncio.Event()
+    callers = [partial(load.repeating, market.port, each, 201, b'"completed"') for each in requests]
+    rounds, over = [], asyncio.Event()
 
     async def call() -> None:
         while not over.is_set():
-            rounds.append(await load.measure(port, requests, 1, b'"status":"completed"'))
+            rounds.append(await load.measure(callers, 1))
 
     async with asyncio.TaskGroup() as group:
         group.create_task(call())

@@ -1,6 +1,7 @@
 """A bare Litestar route that sends its JSON body back: the most that any paid call could reach."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import uvicorn
@@ -12,11 +13,11 @@ async def echo(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-if __name__ == "__main__":
+def serve(app: Callable[..., Any], port: int) -> None:
     uvicorn.run(
-        Litestar([echo], openapi_config=None),
+        app,
         host="127.0.0.1",
-        port=int(sys.argv[1]),
+        port=port,
         loop="uvloop",
         http="httptools",
         log_level="warning",
@@ -24,3 +25,7 @@ if __name__ == "__main__":
         proxy_headers=False,
         server_header=False,
     )
+
+
+if __name__ == "__main__":
+    serve(Litestar([echo], openapi_config=None), int(sys.argv[1]))

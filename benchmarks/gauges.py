@@ -1,5 +1,7 @@
 """What another process has used."""
 
+from contextlib import suppress
+
 import psutil
 
 from piecework_schemas.limits import MIB
@@ -10,6 +12,10 @@ def resident_mib(pid: int) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, and of none of its children."""
-    times = psutil.Process(pid).cpu_times()
-    return times.user + times.system
+    """Of all its threads, and of its Python workers. PostgreSQL and NATS are not counted."""
+    process = psutil.Process(pid)
+    total = sum(process.cpu_times()[:2])
+    for child in process.children():
+        with suppress(psutil.NoSuchProcess):
+            total += sum(child.cpu_times()[:2]) if child.exe() == process.exe() else 0
+    return total

@@ -1,25 +1,38 @@
-"""Paid calls beside the LiteLLM proxy, a DBOS workflow and a bare echo; and time along a chain.
+"""Paid calls beside TensorZero, LiteLLM, a DBOS workflow and a bare echo; and time along a chain.
 
-Usage: python -m benchmarks.paid_calls [SECONDS_A_ROUND] [--without-peers]
+Usage: python -m benchmarks.paid_calls [SECONDS_A_ROUND] [--peers [NAME...]]
 """
 
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from benchmarks import load, rig, targets
-from benchmarks.peers import dbos_workflow, litellm_proxy
+from benchmarks import load, rig, targets, upstream
+from benchmarks.peers import dbos_workflow, litellm_proxy, tensorzero_gateway
 from benchmarks.targets import CALL, CONNECTIONS, TEXT, Round, Target
 
-_ROUNDS = 9
+_ROUNDS = 7
 _ROUNDS_ALONE = 5
 _PAID = "Piecework"
-#: The least that the paid call's rate may be, as a multiple of each other's.
-_LEAST_RATES = {"LiteLLM": 15, "DBOS": 15, "Echo": 0.25}
+_OVER_HTTP = "HTTP agent"
+#: The least that a paid call's rate may be, as a multiple of another's.
+_LEAST_RATES = {
+    (_PAID, "LiteLLM"): 15,
+    (_PAID, "DBOS"): 15,
+    (_PAID, "Echo"): 0.4,
+    (_OVER_HTTP, "TensorZero"): 0.35,
+}
 #: The most that its median at one connection may be, likewise.
-_MOST_LATENCIES = {"LiteLLM": 0.25}
+_MOST_LATENCIES = {(_PAID, "LiteLLM"): 0.25, (_OVER_HTTP, "TensorZero"): 4.0}
+_HTTP_CALL = json.dumps({"capability": upstream.capability_of("http"), "input": {"text": TEXT}})
+#: Each is given the upstream's port.
+_PEERS: dict[str, Callable[[int], AbstractContextManager[Target]]] = {
+    "tensorzero": tensorzero_gateway.serving,
+    "litellm": litellm_proxy.serving,
+    "dbos": lambda _: dbos_workflow.serving(),
+}
 _CHAIN_STEPS = 10
 _CHAIN = json.dumps(
     {
@@ -37,7 +50,7 @@ def _echo() -> Iterator[Target]:
     port = rig.free_port()
     with rig.running([sys.executable, "-m", "benchmarks.echo", str(port)]) as server:
         rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{port}/"), server)
-        yield Target("Echo", port, server.pid, [load.post(CALL, "none")], TEXT.encode())
+        yield targets.asking("Echo", port, server.pid, [load.post(CALL, "none")], TEXT.encode())
 
 
 def _compare_rates(servers: Sequence[Target], seconds: float) -> None:
@@ -45,26 +58,24 @@ def _compare_rates(servers: Sequence[Target], seconds: float) -> None:
     for server in servers:
         server.run(seconds)
     rounds = targets.interleaved(servers, _ROUNDS, seconds)
-    for name, ratio in _ratios(rounds, "per_second", _LEAST_RATES):
-        aim = _LEAST_RATES[name]
-        print(f"Rate against {name}: {ratio:.3g} times. At least {aim}:", end=" ")
-        print(targets.verdict(ratio >= aim))
+    for pair, ratio, aim in _ratios(rounds, "per_second", _LEAST_RATES):
+        print(f"Rate, {pair}: {ratio:.3g} times. At least {aim}: {targets.verdict(ratio >= aim)}")
 
 
 def _compare_latencies(servers: Sequence[Target], seconds: float) -> None:
     print("\nOne connection")
     rounds = targets.interleaved(servers, _ROUNDS_ALONE, seconds, connections=1)
-    for name, ratio in _ratios(rounds, "median_ms", _MOST_LATENCIES):
-        aim = _MOST_LATENCIES[name]
-        print(f"Median latency against {name}: {ratio:.3g} times. At most {aim}:", end=" ")
-        print(targets.verdict(ratio <= aim))
+    for pair, ratio, aim in _ratios(rounds, "median_ms", _MOST_LATENCIES):
+        print(f"Median, {pair}: {ratio:.3g} times. At most {aim}: {targets.verdict(ratio <= aim)}")
 
 
 def _ratios(
-    rounds: dict[str, list[Round]], figure: str, aims: dict[str, float]
-) -> list[tuple[str, float]]:
-    compared = (name for name in aims if name in rounds)
-    return [(name, targets.median_ratio(rounds[_PAID], rounds[name], figure)) for name in compared]
+    rounds: dict[str, list[Round]], figure: str, aims: dict[tuple[str, str], float]
+) -> Iterator[tuple[str, float, float]]:
+    for (ours, theirs), aim in aims.items():
+        if theirs in rounds:
+            ratio = targets.median_ratio(rounds[ours], rounds[theirs], figure)
+            yield f"{ours} against {theirs}", ratio, aim
 
 
 def _time_chain(chain: Target, seconds: float) -> None:
@@ -72,25 +83,28 @@ def _time_chain(chain: Target, seconds: float) -> None:
     print(f"\nA chain of {_CHAIN_STEPS} steps: median {step_ms:.2f} ms a step, with the agent's")
 
 
-def main(seconds: float, *, with_peers: bool) -> None:
+def main(seconds: float, peer_names: Sequence[str]) -> None:
     with ExitStack() as stack:
-        echo, peers = stack.enter_context(_echo()), []
-        if with_peers:
-            peers.append(stack.enter_context(litellm_proxy.serving(upstream_port=echo.port)))
-            peers.append(stack.enter_context(dbos_workflow.serving()))
-        market = stack.enter_context(rig.marketplace())
+        echo, port = stack.enter_context(_echo()), stack.enter_context(upstream.serving())
+        peers = [stack.enter_context(_PEERS[name](port)) for name in peer_names]
+        market = stack.enter_context(rig.marketplace(**upstream.SETTINGS))
+        upstream.publish(market, port)
         paid = targets.paying(market, _PAID)
-        extended = b'{"text":"%s"}' % (TEXT + "." * _CHAIN_STEPS).encode()
-        chain = targets.paying(market, "Chain", _CHAIN, extended)
-        _compare_rates([echo, paid, *peers], seconds)
-        _compare_latencies([echo, paid, *peers], seconds / 2)
+        over_http = targets.paying(market, _OVER_HTTP, _HTTP_CALL.encode(), _extended(1))
+        chain = targets.paying(market, "Chain", _CHAIN, _extended(_CHAIN_STEPS))
+        _compare_rates([echo, paid, over_http, *peers], seconds)
+        _compare_latencies([echo, paid, over_http, *peers], seconds / 2)
         _time_chain(chain, seconds)
-        market.require_paid(paid.answers + chain.answers * _CHAIN_STEPS)
+        market.require_paid(paid.answers + over_http.answers + chain.answers * _CHAIN_STEPS)
+
+
+def _extended(steps: int) -> bytes:
+    return b'{"text":"%s"}' % (TEXT + "." * steps).encode()
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("seconds", type=float, nargs="?", default=3)
-    parser.add_argument("--without-peers", action="store_true", help="beside the echo alone")
+    parser.add_argument("seconds", type=float, nargs="?", default=2)
+    parser.add_argument("--peers", nargs="*", choices=_PEERS, default=list(_PEERS))
     asked = parser.parse_args()
-    main(asked.seconds, with_peers=not asked.without_peers)
+    main(asked.seconds, asked.peers)

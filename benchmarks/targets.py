@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 
 import uvloop
@@ -30,21 +31,26 @@ class Round(load.Measured):
 @dataclass
 class Target:
     name: str
-    port: int
     pid: int
     #: The connections take these in turn.
-    requests: Sequence[bytes]
-    expected: bytes
-    status: int = 201
+    callers: Sequence[load.Caller]
     answers: int = field(default=0, init=False)
 
     def run(self, seconds: float, connections: int = CONNECTIONS) -> Round:
-        requests = [self.requests[n % len(self.requests)] for n in range(connections)]
+        callers = [self.callers[n % len(self.callers)] for n in range(connections)]
         before = gauges.cpu_seconds(self.pid)
-        found = uvloop.run(load.measure(self.port, requests, seconds, self.expected, self.status))
+        found = uvloop.run(load.measure(callers, seconds))
         cpu_ms = (gauges.cpu_seconds(self.pid) - before) * 1000 / found.answers
         self.answers += found.answers
         return Round(**vars(found), cpu_ms=cpu_ms)
+
+
+def asking(
+    name: str, port: int, pid: int, requests: Sequence[bytes], expected: bytes, status: int = 201
+) -> Target:
+    """A target whose calls are one request each."""
+    callers = [partial(load.repeating, port, request, status, expected) for request in requests]
+    return Target(name, pid, callers)
 
 
 def paying(
@@ -52,7 +58,7 @@ def paying(
 ) -> Target:
     requests = [load.post(body, key) for key in market.customer_keys(KEYS)]
     expected = b'"status":"completed","output":' + output
-    return Target(name, market.port, market.server_pid, requests, expected)
+    return asking(name, market.port, market.server_pid, requests, expected)
 
 
 def interleaved(
@@ -64,21 +70,21 @@ def interleaved(
         for server in reversed(servers) if number % 2 else servers:
             rounds[server.name].append(server.run(seconds, connections))
             time.sleep(_REST_SECONDS)
-        rates = (f"{name:>12} {its[-1].per_second:7,.0f}/s" for name, its in rounds.items())
-        print(*rates, flush=True)
+        rates = (f"{name} {its[-1].per_second:,.0f}/s" for name, its in rounds.items())
+        print(*rates, sep=", ", flush=True)
     _tabulate(rounds)
     return rounds
 
 
 def _tabulate(rounds: dict[str, list[Round]]) -> None:
     headings = ("Calls a second", "Median, ms", "p99, ms", "CPU a call, ms")
-    print(f"{'Median round':12}", *(f"{heading:>15}" for heading in headings))
+    print(f"{'Median round':14}", *(f"{heading:>15}" for heading in headings))
     for name, its in rounds.items():
         figures = (
             statistics.median(map(attrgetter(figure), its))
             for figure in ("per_second", "median_ms", "p99_ms", "cpu_ms")
         )
-        print(f"{name:12}", "{:15,.0f} {:15,.2f} {:15,.2f} {:15.2f}".format(*figures))
+        print(f"{name:14}", "{:15,.0f} {:15,.2f} {:15,.2f} {:15.2f}".format(*figures))
 
 
 def median_ratio(these: Sequence[Round], those: Sequence[Round], figure: str) -> float:

@@ -10,7 +10,7 @@ import uvloop
 
 from benchmarks import load, rig
 from benchmarks.peers.environments import programs_of
-from benchmarks.targets import CALL, Target
+from benchmarks.targets import CALL, Target, asking
 from piecework.server.embedded.services import embedded_services
 
 #: It has no admin server, and reports to nobody unless it is given a Conductor key.
@@ -30,7 +30,7 @@ def serving() -> Iterator[Target]:
         command = [str(programs / "python"), "-I", str(app), str(port)]
         with rig.spawned(command, {"DATABASE_URL": services.database_url}) as server:
             rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{port}/"), server)
-            target = Target("DBOS", port, server.pid, [load.post(CALL, "none")], b'"word_count":3')
+            target = asking("DBOS", port, server.pid, [load.post(CALL, "none")], b'"word_count":3')
             yield target
         uvloop.run(_require_recorded(services.database_url, target.answers))
 

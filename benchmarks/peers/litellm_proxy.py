@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import load, rig
 from benchmarks.peers.environments import programs_of
-from benchmarks.targets import TEXT, Target
+from benchmarks.targets import TEXT, Target, asking
 
 _VERSION = "1.108.22"
 _MODEL = "bench"
@@ -40,7 +40,7 @@ def serving(upstream_port: int) -> Iterator[Target]:
         with rig.spawned(command, _ENVIRONMENT | {"HOME": home}) as proxy:
             rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{port}/health/liveliness"), proxy)
             request = load.post(_CHAT, key, path="/v1/chat/completions")
-            yield Target("LiteLLM", port, proxy.pid, [request], b'"Mock response"', status=200)
+            yield asking("LiteLLM", port, proxy.pid, [request], b'"Mock response"', status=200)
 
 
 def _config(key: str, upstream_port: int) -> dict[str, object]:

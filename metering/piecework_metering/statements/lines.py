@@ -23,9 +23,15 @@ _CHARGES = {
     "earnings": "payee_id = :owner_id AND base + overage > cut",
     "revenue": "cut > 0",
 }
+#: Nearly every line is read from its charge, and brings these along. The others look them up.
+_OF_CHARGE = ("hold_id", "listing_id", "capability_id", "key_id")
+_NO_CHARGE = ", ".join(f"NULL AS {column}" for column in _OF_CHARGE)
 _DETAILS = """
-    SELECT page.*, coalesce(charge.hold_id, compensation.hold_id) AS task, listing_id,
-           capability_id, key_id, coalesce(refund.reason, credit.reason) AS note
+    SELECT kind, reference, page.amount, posted_at, late,
+           coalesce(page.hold_id, charge.hold_id, compensation.hold_id) AS task,
+           coalesce(page.listing_id, charge.listing_id),
+           coalesce(page.capability_id, charge.capability_id),
+           coalesce(page.key_id, charge.key_id), coalesce(refund.reason, credit.reason) AS note
     FROM page
     LEFT JOIN LATERAL (
         SELECT charge_id, reason FROM refunds
@@ -33,7 +39,8 @@ _DETAILS = """
     ) AS refund ON true
     LEFT JOIN LATERAL (
         SELECT * FROM charges
-        WHERE id = CASE WHEN kind IN ('fee', 'cut') THEN reference ELSE charge_id END OFFSET 0
+        WHERE page.hold_id IS NULL
+          AND id = CASE WHEN kind IN ('fee', 'cut') THEN reference ELSE charge_id END OFFSET 0
     ) AS charge ON true
     LEFT JOIN LATERAL (
         SELECT hold_id FROM compensations WHERE kind = 'compensation' AND id = reference OFFSET 0
@@ -61,16 +68,17 @@ _PAGE = f"""
         ORDER BY charged_at {{way}}, id {{way}} LIMIT :limit + 1
     ), page AS (
         SELECT * FROM (
-            SELECT kind, reference, amount, posted_at, true AS late FROM late WHERE number = :number
+            SELECT kind, reference, amount, posted_at, true AS late, {_NO_CHARGE}
+            FROM late WHERE number = :number
             UNION ALL
-            SELECT kind, reference, amount, posted_at, false
-            FROM ({sums.sides_of_charges("charged")}) AS sides
+            SELECT kind, reference, amount, posted_at, false, {", ".join(_OF_CHARGE)}
+            FROM ({sums.sides_of_charges("charged", *_OF_CHARGE)}) AS sides
             WHERE owner_id = :owner_id AND book = :book
             UNION ALL (
-                SELECT kind, reference, -amount, posted_at, false FROM entries
+                SELECT kind, reference, -amount, posted_at, false, {_NO_CHARGE} FROM entries
                 WHERE from_owner = :owner_id AND from_book = :book AND {_OTHERS}
             ) UNION ALL (
-                SELECT kind, reference, amount, posted_at, false FROM entries
+                SELECT kind, reference, amount, posted_at, false, {_NO_CHARGE} FROM entries
                 WHERE to_owner = :owner_id AND to_book = :book AND {_OTHERS}
             )
         ) AS merged WHERE {{rest}} {{order}} LIMIT :limit
@@ -122,7 +130,7 @@ async def page(
     query = _query(span.book, oldest_first=oldest_first, resumed=after is not None)
     values = asdict(span) | {"limit": limit, "through": sums.ALL}
     rows = await connection.execute(query, values | (after._asdict() if after else {}))
-    return [_line(row, span.book) for row in rows]
+    return [_line(row, span.book) for row in rows.all()]
 
 
 async def itemise(

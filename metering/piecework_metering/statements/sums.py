@@ -88,10 +88,11 @@ def fresh(through: str = ":through", before: str = "'infinity'") -> str:
     """
 
 
-def sides_of_charges(charges: str) -> str:
+def sides_of_charges(charges: str, *columns: str) -> str:
     """The charges' entries, one row for each book. The audit checks the ledger against these."""
     return f"""
         SELECT owner_id, book, kind, id AS reference, amount, charged_at AS posted_at
+               {"".join(f", {column}" for column in columns)}
         FROM {charges}, LATERAL (VALUES
             (payer_id, 'wallet', 'fee', cut - base - overage),
             (payer_id, 'wallet', 'cut', -cut),

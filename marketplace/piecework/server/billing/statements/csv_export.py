@@ -8,6 +8,7 @@ import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterable
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from piecework_schemas.money import Money
@@ -17,6 +18,7 @@ _COLUMNS = (
     *("posted_at", "day", "kind", "reference", "amount", "balance", "currency", "late"),
     *("task_id", "agent", "capability", "key_id", "key", "note"),
 )
+_REMEMBERED = 4096
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 #: Text that does not begin with a letter, and words that a spreadsheet converts to values.
 _CONVERTIBLE = re.compile(rf"[\W\d]|(true|false)\s*$|({_MONTHS})[a-z]*[ ./-]*\d", re.IGNORECASE)
@@ -25,30 +27,30 @@ _INNER_FORMULA = re.compile(r'([;\t\r\n])(?=[\s"]*[-+=@])')
 
 
 async def pieces(statement: Statement, batches: AsyncIterator[list[Line]]) -> AsyncIterator[bytes]:
+    """The cells that the platform wrote need no quoting, and the others repeat. So joining them
+    takes a fraction of the time that `csv.writer` does."""
     # Without the byte order mark, Excel reads UTF-8 as the system's code page.
-    yield BOM_UTF8 + _encoded([_COLUMNS])
+    yield BOM_UTF8 + _encoded(_COLUMNS).encode()
     balance, zone = int(statement.opening_balance), ZoneInfo(statement.time_zone)
+    amount_of, texts_of = lru_cache(_REMEMBERED)(Money.__str__), lru_cache(_REMEMBERED)(_texts)
     async for lines in batches:
         rows = []
         for line in lines:
             balance += line.amount
-            rows.append(_row(line, zone, Money(balance), statement.currency))
-        yield _encoded(rows)
+            at = line.posted_at
+            rows.append(
+                f"{at.isoformat('T', 'microseconds').removesuffix('+00:00')}Z,"
+                f"{at.astimezone(zone).date().isoformat()},{line.kind},{line.reference},"
+                f"{amount_of(line.amount)},{Money(balance)!s},{statement.currency},"
+                f"{'yes' if line.late else 'no'},{line.task_id or ''},"
+                + texts_of(line.agent, line.capability, line.key_id, line.key, line.note)
+            )
+        yield "".join(rows).encode()
 
 
-def _row(line: Line, zone: ZoneInfo, balance: Money, currency: str) -> tuple[object, ...]:
-    return (
-        line.posted_at.isoformat(timespec="microseconds").replace("+00:00", "Z"),
-        line.posted_at.astimezone(zone).date(),
-        line.kind,
-        line.reference,
-        line.amount,
-        balance,
-        currency,
-        "yes" if line.late else "no",
-        line.task_id,
-        *map(_as_text, (line.agent, line.capability, line.key_id, line.key, line.note)),
-    )
+def _texts(*texts: str | None) -> str:
+    """The end of a row, where users' own words stand."""
+    return _encoded(map(_as_text, texts))
 
 
 def _as_text(text: str | None) -> str:
@@ -59,6 +61,6 @@ def _as_text(text: str | None) -> str:
     return f"'{text}" if _CONVERTIBLE.match(text) else text
 
 
-def _encoded(rows: Iterable[Iterable[object]]) -> bytes:
-    csv.writer(written := io.StringIO()).writerows(rows)
-    return written.getvalue().encode()
+def _encoded(row: Iterable[str]) -> str:
+    csv.writer(written := io.StringIO()).writerow(row)
+    return written.getvalue()

@@ -27,7 +27,7 @@ _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
 
 Word = TypeVar("Word", bound=str)
 #: A batch is read and encoded on the event loop, so a large one would delay paid calls.
-_LINES_AT_ONCE = 1_000
+_LINES_AT_ONCE = 2_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(\d{1,17})\.(\w+)\.(.+)", re.ASCII)

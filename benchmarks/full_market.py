@@ -37,7 +37,9 @@ def _time_start(market: rig.Served, stopped_at: float) -> None:
     """The first search waits for the word index, which is built beside other work."""
     print(f"Restarted, with an agent on sale, in {time.perf_counter() - stopped_at:.1f} s")
     with httpx.Client(timeout=_INDEX_SECONDS, trust_env=False) as http:
-        http.get(f"{market.url}/v1/search", params={"q": "words"}).raise_for_status()
+        found = http.get(f"{market.url}/v1/search", params={"account": "seller0"})
+    if not found.raise_for_status().json()["items"]:
+        raise SystemExit("The search did not find the stocked listings.")
     seconds, cpu = time.perf_counter() - stopped_at, gauges.cpu_seconds(market.server_pid)
     print(f"Searchable after {seconds:.1f} s, and {cpu:.1f} s of the server's CPU")
 
@@ -66,7 +68,8 @@ def _compare(empty: targets.Target, full: targets.Target) -> None:
 
 
 def main(tasks: int = 1_000_000, listings: int = search.LISTINGS) -> None:
-    with rig.served(stocking := Stocking(listings)) as full:
+    stocking = Stocking(listings)
+    with rig.served(stocking, PIECEWORK_SECRET_KEY=search.SECRET_KEY) as full:
         _time_start(full, stocking.ended_at)
         _add_rivals(full)
         past_fees = uvloop.run(history.write(full, tasks * history.ENTRIES_PER_TASK))

@@ -78,10 +78,10 @@ def marketplace(**settings: str) -> Iterator[Rig]:
 
 
 @contextmanager
-def served(prepare: Callable[[str], None] | None = None) -> Iterator[Served]:
+def served(prepare: Callable[[str], None] | None = None, **settings: str) -> Iterator[Served]:
     """One whose database can be reached. `prepare` gets its address, between two starts."""
     with TemporaryDirectory() as home, embedded_services(Path(home), print) as services:
-        settings = {
+        settings |= {
             "PIECEWORK_DATABASE_URL": services.database_url,
             "PIECEWORK_NATS_URL": services.nats_url,
             "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,

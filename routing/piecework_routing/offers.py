@@ -52,7 +52,7 @@ class Link(Struct, frozen=True, eq=False, gc=False):
 
 
 def fact_items(facts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(FACT_MARK + fact for fact in dict.fromkeys(facts))
+    return tuple(map(FACT_MARK.__add__, dict.fromkeys(facts)))
 
 
 class _Postings(Generic[_Entry]):

@@ -400,9 +400,9 @@ def unnamed_effect(capability_id: str) -> str:
 
 
 def _require_distinct(kind: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"the {kind} {quoted(name)} is listed {count} times")
+    if len(listed := list(names)) > len(set(listed)):
+        name, count = next(each for each in Counter(listed).items() if each[1] > 1)
+        raise ValueError(f"the {kind} {quoted(name)} is listed {count} times")
 
 
 def _require_among(where: str, names: Iterable[str], kind: str, known: tuple[str, ...]) -> None:

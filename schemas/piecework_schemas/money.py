@@ -11,6 +11,7 @@ from piecework_schemas.errors import quoted
 MICROS_PER_UNIT = 1_000_000
 _PLACES = 6
 _DECIMAL = re.compile(r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
+_AS_PRINTED = re.compile(r"-?\d{1,30}\.\d{6}", re.ASCII)
 
 
 class Money(int):
@@ -23,6 +24,8 @@ class Money(int):
         """Read an amount in currency units, such as `"0.10"`, exactly or not at all."""
         if isinstance(amount, cls):
             return amount
+        if isinstance(amount, str) and _AS_PRINTED.fullmatch(amount):
+            return cls(amount.replace(".", ""))
         text = str(amount).strip()
         if not isinstance(amount, str | int | float | Decimal) or not _DECIMAL.fullmatch(text):
             raise ValueError(

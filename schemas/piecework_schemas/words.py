@@ -1,7 +1,8 @@
 """The word splitter and the stop words that search, memory and import drafting share."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import filterfalse, pairwise, zip_longest
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -11,10 +12,9 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U000323af"
 )
-_RUN = re.compile(f"[{_UNSPACED}]+")
+_RUN = re.compile(f"([{_UNSPACED}]+)")
 #: The signs in "C++" and "C#" are part of the name.
-_WORD = re.compile(rf"[a-z](?:\+\+|#(?![a-z]))|[^\W_{_UNSPACED}]+")
-_TOKEN = re.compile(f"({_WORD.pattern})|({_RUN.pattern})")
+_WORD = re.compile(r"[a-z](?:\+\+|#(?![a-z]))|[^\W_]+")
 #: With "s" and "t", which an apostrophe leaves behind. Other letters can be names, as "R" is.
 _STOP_WORDS = frozenset(
     re.findall(
@@ -36,10 +36,24 @@ class Token(NamedTuple):
 
     def pairs(self) -> list[str]:
         """Unspaced text is compared by each pair of its characters."""
-        return [first + second for first, second in pairwise(self.text)]
+        return pairs_in(self.text)
+
+
+def pairs_in(run: str) -> list[str]:
+    return list(map("".join, pairwise(run)))
 
 
 def tokens_in(text: str) -> list[Token]:
     """In order, in lower case and without stop words."""
-    found = _TOKEN.findall(normalize("NFKC", text).casefold())
-    return [Token(word or run, not word) for word, run in found if word not in _STOP_WORDS]
+    tokens = []
+    for words, run in segments_in(text):
+        tokens += [Token(word, is_unspaced=False) for word in words]
+        tokens += [Token(run, is_unspaced=True)] if run else []
+    return tokens
+
+
+def segments_in(text: str) -> Iterator[tuple[Iterator[str], str]]:
+    """The same in bulk: each series of words, with the unspaced run after it, or "" at the end."""
+    parts = _RUN.split(normalize("NFKC", text).casefold())
+    for spaced, run in zip_longest(parts[::2], parts[1::2], fillvalue=""):
+        yield filterfalse(_STOP_WORDS.__contains__, _WORD.findall(spaced)), run

@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 import uvloop
@@ -33,6 +33,16 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     uvloop.run(run())
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """For building many objects that all stay. Each collection would visit them again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def freeze_gc() -> None:

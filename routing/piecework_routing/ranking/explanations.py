@@ -5,7 +5,7 @@ A seller's standing and scores are made from the shared record alone.
 
 from collections.abc import Collection
 from math import ceil, exp, log
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
@@ -237,21 +237,34 @@ def _better_marks(entry: Ranked, gap: float, weights: Weights) -> str | None:
 _LEVERS = (_lower_bill, _less_time, _fewer_failures, _better_marks)
 
 
+class MainScores(NamedTuple):
+    """Those that listings are sorted and filtered by."""
+
+    quality: float
+    speed: float | None
+    cost: float
+
+
+def main_scores(offer: Offer, profiles: Profiles) -> MainScores:
+    tally = tally_of(offer, profiles.peek(offer.listing_id, offer.capability.id), customer_id="")
+    estimate, accuracy = estimate_from(offer, tally), profiles.accuracy.of(offer)
+    return MainScores(
+        round(estimate.quality * (accuracy.accuracy_for("") if accuracy else 1), 3),
+        _score(estimate.seconds / estimate.success, _HALF_SCORE_SECONDS) if tally.timed else None,
+        _score(estimate.cost / estimate.success, _HALF_SCORE_COST),
+    )
+
+
 def scores(offer: Offer, profiles: Profiles) -> Scores:
-    profile = profiles.get(offer.listing_id, offer.capability.id)
+    profile = profiles.peek(offer.listing_id, offer.capability.id)
     tally = tally_of(offer, profile, customer_id="")
-    estimate = estimate_from(offer, tally)
     latencies = sorted(ms for one in profile.customers.values() for ms in one.latencies_ms)
-    speed = _score(estimate.seconds / estimate.success, _HALF_SCORE_SECONDS)
-    accuracy = profiles.accuracy.of(offer)
     return Scores(
-        speed=speed if tally.timed else None,
-        quality=round(estimate.quality * (accuracy.accuracy_for("") if accuracy else 1), 3),
-        cost=_score(estimate.cost / estimate.success, _HALF_SCORE_COST),
+        **main_scores(offer, profiles)._asdict(),
         p50_seconds=_quantile(latencies, 0.5),
         p95_seconds=_quantile(latencies, 0.95),
         verified_rate=_share(tally.verified, tally.attempts),
-        mean_charge=Money(estimate.cost) if tally.timed else None,
+        mean_charge=Money(estimate_from(offer, tally).cost) if tally.timed else None,
         near_ceiling=_share(tally.near_ceiling, tally.verified),
         samples=profile.samples,
         ratings=profile.ratings,

@@ -358,6 +358,7 @@ class Profiles:
 
     def __init__(self) -> None:
         self._profiles: dict[tuple[str, str], Profile] = {}
+        self._empty = Profile()
         self.accuracy = Accuracy()
         #: By customer, then by capability, then by listing id.
         self.opinions: dict[str, dict[str, dict[str, Opinion]]] = {}
@@ -368,6 +369,10 @@ class Profiles:
         """The profile, which is empty where nothing has been observed."""
         key = listing_id, capability_id
         return self._profiles.get(key) or self._profiles.setdefault(key, Profile())
+
+    def peek(self, listing_id: str, capability_id: str) -> Profile:
+        """The same for reading only, so that a large catalog leaves no empty profiles behind."""
+        return self._profiles.get((listing_id, capability_id), self._empty)
 
     def observe(self, seen: Evidence) -> None:
         self.get(seen.listing_id, seen.capability_id).observe(seen)

@@ -28,6 +28,7 @@ from piecework.server.db.tables.market import (
     versions,
 )
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.processes import gc_paused
 from piecework_routing.offers import Offer, OfferIndex
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
@@ -235,7 +236,9 @@ class Catalog:
     ) -> None:
         wanted = true() if ids is None else listings.c.id.in_(ids)
         current = _VERSIONS.where(versions.c.id == listings.c.current_version_id, wanted)
-        rows = [(row, self._served_manifest(row)) for row in await connection.execute(current)]
+        stored = await connection.execute(current)
+        with gc_paused():
+            rows = [(row, self._served_manifest(row)) for row in stored.all()]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
         rises = await price_changes.pending(connection, ids)
         self._quarantines |= await quarantined.scopes_of(
@@ -251,9 +254,11 @@ class Catalog:
             if other_ids
             else []
         )
-        for row, manifest in rows:
-            guest_ids = map(guests.__getitem__, manifest.shared_with)
-            self._add(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
+        with gc_paused():
+            for row, manifest in rows:
+                guest_ids = map(guests.__getitem__, manifest.shared_with)
+                version = self._version(row, manifest, guest_ids, rises.get(row.listing_id))
+                self._add(version, owners)
         for found in others:
             self._attach(*found)
 

@@ -9,11 +9,15 @@ however many slots take part. That is why a common word costs no more than a rar
 import re
 from array import array
 from collections.abc import Collection, Iterable
+from struct import pack
 
 #: A key with more slots is kept as a bitmap, which is larger than a short list but quick to read.
 _MOST_LISTED = 256
 #: A bitmap grows by this much more than it needs.
 _SPARE_BYTES = 128
+_BLOCK_SLOTS = 512
+#: For each bit of a byte, a table that translates the byte to "0" or "1".
+_BIT_AS_TEXT = [bytes(b"01"[byte >> bit & 1] for byte in range(256)) for bit in range(8)]
 #: The least significant digit comes first, so `minor + major` orders by `major`, then `minor`.
 BitSlices = list[int]
 
@@ -76,29 +80,38 @@ def _packed(slots: Collection[int]) -> bytearray:
 
 
 class Column:
-    """A mutable bit-sliced index. A slot's number is 0 until it is set."""
+    """A mutable bit-sliced index. A slot's number is 0 until it is set.
+
+    Numbers are set in an array, and the blocks that have changed are sliced when they are read.
+    """
 
     def __init__(self, digits: int) -> None:
         self._slices = [bytearray() for _ in range(digits)]
         self._values = array("Q")
+        self._changed_blocks: set[int] = set()
 
     def __setitem__(self, slot: int, value: int) -> None:
         while slot >= len(self._values):
             self._grow()
-        place, bit, changed = slot >> 3, 1 << (slot & 7), self._values[slot] ^ value
-        while changed:
-            digit = changed.bit_length() - 1
-            self._slices[digit][place] ^= bit
-            changed ^= 1 << digit
         self._values[slot] = value
+        self._changed_blocks.add(slot // _BLOCK_SLOTS)
 
     def slices(self) -> BitSlices:
+        while self._changed_blocks:
+            self._slice(self._changed_blocks.pop() * _BLOCK_SLOTS)
         return [int.from_bytes(bit_slice, "little") for bit_slice in self._slices]
 
+    def _slice(self, start: int) -> None:
+        block = pack(f">{_BLOCK_SLOTS}Q", *self._values[start : start + _BLOCK_SLOTS][::-1])
+        place, size = start // 8, _BLOCK_SLOTS // 8
+        for digit, bit_slice in enumerate(self._slices):
+            bits = block[7 - digit // 8 :: 8].translate(_BIT_AS_TEXT[digit % 8])
+            bit_slice[place : place + size] = int(bits, 2).to_bytes(size, "little")
+
     def _grow(self) -> None:
-        self._values.extend([0] * 8 * _SPARE_BYTES)
+        self._values.extend([0] * _BLOCK_SLOTS)
         for bit_slice in self._slices:
-            bit_slice += bytes(_SPARE_BYTES)
+            bit_slice += bytes(_BLOCK_SLOTS // 8)
 
 
 def add(slices: BitSlices, members: int, amount: int) -> None:

@@ -22,10 +22,9 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.search.bitmaps import Column, Postings, bitmap, slots_in
 from piecework.server.search.text import terms_in
 from piecework_routing.offers import Offer
-from piecework_routing.ranking.explanations import scores
+from piecework_routing.ranking.explanations import MainScores, main_scores
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas import limits
-from piecework_schemas.listings import Scores
 from piecework_schemas.money import MICROS_PER_UNIT
 
 #: What a term counts for in a name, early in a description, and anywhere else.
@@ -43,7 +42,7 @@ _EMBEDDED_CHARS = 1_000
 SCORE_STEPS = 1_000
 #: Requests are served between batches. A paid call takes many turns of the loop, and so waits
 #: behind as many batches while a large catalog is indexed.
-_ENTRIES_PER_BATCH = 4
+_ENTRIES_PER_BATCH = 16
 #: A process reads a profile a little after it is saved, so each query overlaps the last.
 _OVERLAP = timedelta(seconds=5)
 
@@ -68,24 +67,26 @@ class SearchEntry(Struct, frozen=True, gc=False):
         named = set(terms_in(f"{capability.id} {self.offer.listing} {shown.title or ''}"))
         described = terms_in(f"{capability.description} {capability.use_when or ''}")
         leading = set(described[:_LEADING_TERMS]) - named
-        rest = {*described, *terms_in(f"{self.field_names} {self.version.manifest.description}")}
-        rest.update(terms_in(" ".join(shown.categories)))
+        others = (self.field_names, self.version.manifest.description, *shown.categories)
+        rest = {*described[_LEADING_TERMS:], *terms_in(" ".join(others))}
         if shown.readme:
             rest.update(_distinct_terms(shown.readme)[: _README_TERMS // len(self.version.offers)])
         return named, leading, rest - leading - named
 
     def tags(self) -> set[str]:
         offer, capability = self.offer, self.offer.capability
-        return {
-            tag("capability", capability.id),
-            tag("account", offer.listing.partition("/")[0]),
-            *(tag("category", name) for name in self.version.listing.presentation.categories),
-            *(tag("input", field) for field in capability.all_inputs),
-            *(tag("output", field) for field in capability.all_outputs),
-            *(tag("effect", fact) for fact in capability.effects),
-            *([LISTED] if self.version.is_listed else []),
-            *([OPEN] if self.is_open else (tag("customer", id) for id in self._customers())),
+        is_open = self.is_open
+        names_by_kind = {
+            "capability": [capability.id],
+            "account": [offer.listing.partition("/")[0]],
+            "category": self.version.listing.presentation.categories,
+            "input": capability.all_inputs,
+            "output": capability.all_outputs,
+            "effect": capability.effects,
+            "customer": () if is_open else self._customers(),
         }
+        tags = {tag(kind, name) for kind, names in names_by_kind.items() for name in names}
+        return tags.union([LISTED] if self.version.is_listed else (), [OPEN] if is_open else ())
 
     @property
     def is_open(self) -> bool:
@@ -136,7 +137,7 @@ class SearchIndex:
         self.texts = Postings()
         self.price = Column((limits.AMOUNT_UNITS * MICROS_PER_UNIT).bit_length())
         self.tie_breaker = Column(TIE_BREAKER_BITS)
-        self.scores = {n: Column(SCORE_STEPS.bit_length()) for n in ("quality", "speed", "cost")}
+        self.scores = {n: Column(SCORE_STEPS.bit_length()) for n in MainScores._fields}
         self._slots: dict[str, list[int]] = {}
         self._free: list[int] = []
 
@@ -147,7 +148,7 @@ class SearchIndex:
     def of_listing(self, listing_id: str) -> int:
         return bitmap(self._slots.get(listing_id, ()))
 
-    def put(self, listing_id: str, scored: Iterable[tuple[SearchEntry, Scores]]) -> None:
+    def put(self, listing_id: str, scored: Iterable[tuple[SearchEntry, MainScores]]) -> None:
         """Replace all of a listing's entries."""
         for slot in self._slots.pop(listing_id, ()):
             self._remove(slot)
@@ -160,11 +161,11 @@ class SearchIndex:
             (s for s in slots if self.entries[s].offer.capability.id == capability_id), None
         )
 
-    def set_scores(self, slot: int, scores: Scores) -> None:
-        for name, column in self.scores.items():
-            column[slot] = round((getattr(scores, name) or 0) * SCORE_STEPS)
+    def set_scores(self, slot: int, scores: MainScores) -> None:
+        for column, score in zip(self.scores.values(), scores, strict=True):
+            column[slot] = round((score or 0) * SCORE_STEPS)
 
-    def _add(self, entry: SearchEntry, scores: Scores) -> int:
+    def _add(self, entry: SearchEntry, scores: MainScores) -> int:
         slot = self._free.pop() if self._free else len(self.entries)
         self.entries[slot] = entry
         for postings, keys in self._postings_of(entry):
@@ -205,8 +206,6 @@ class Indexer:
         self._queue: deque[str] = deque()
         self._queued: set[str] = set()
         self._indexing = asyncio.Lock()
-        #: The listings that have a profile. Looking up any other would create an empty one.
-        self._with_profiles: set[str] = set()
         self._scored_until = datetime.fromtimestamp(0, UTC)
 
     def note_listings(self, ids: Iterable[str] | None) -> None:
@@ -238,20 +237,12 @@ class Indexer:
         keys = select(profiles.c.listing_id, profiles.c.capability_id)
         saved = keys.where(profiles.c.saved_at > self._scored_until - _OVERLAP)
         for count, row in enumerate(await connection.execute(saved), 1):
-            self._with_profiles.add(row.listing_id)
             if (slot := self.index.slot_of(*row)) is not None:
-                self.index.set_scores(slot, self.scores(self.index.entries[slot].offer))
+                offer = self.index.entries[slot].offer
+                self.index.set_scores(slot, main_scores(offer, self._profiles))
             if not count % _ENTRIES_PER_BATCH:
                 await asyncio.sleep(0)
         self._scored_until = now
-
-    def scores(self, offer: Offer) -> Scores:
-        if offer.listing_id in self._with_profiles:
-            return scores(offer, self._profiles)
-        # Stars and accuracy are kept apart from the profile, and may come before it.
-        blank = Profiles()
-        blank.stars, blank.accuracy = self._profiles.stars, self._profiles.accuracy
-        return scores(offer, blank)
 
     def _index_listing(self, listing_id: str) -> int:
         version, entries = self._catalog.of_listing(listing_id), []
@@ -260,6 +251,7 @@ class Indexer:
                 SearchEntry.of(each, version, self._dictionary)
                 for each in version.routable_offers()
             ]
-        self.index.put(listing_id, [(entry, self.scores(entry.offer)) for entry in entries])
+        scored = [(entry, main_scores(entry.offer, self._profiles)) for entry in entries]
+        self.index.put(listing_id, scored)
         self._on_indexed(entries)
         return len(entries)

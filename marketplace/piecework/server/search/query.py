@@ -23,6 +23,7 @@ from piecework.server.search.index import OPEN, Indexer, SearchEntry, tag
 from piecework.server.search.ranking import Candidates, Relevance
 from piecework_adapters.llm.interfaces import Embedder
 from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.explanations import scores
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas import wire
 from piecework_schemas.catalog import SearchHit, SearchQuery
@@ -48,6 +49,7 @@ class CatalogSearch:
     ) -> None:
         self._catalog = catalog
         self._dictionary = dictionary
+        self._profiles = profiles
         self._models = models
         self._database = database
         self._indexer = Indexer(catalog, dictionary, profiles, self._embed_later)
@@ -134,7 +136,7 @@ class CatalogSearch:
             outputs=capability.outputs,
             optional_outputs=capability.optional_outputs,
             price=capability.price,
-            scores=self._indexer.scores(offer),
+            scores=scores(offer, self._profiles),
         )
 
     async def _start_semantic_search(self, embedder: Embedder, background: BackgroundJobs) -> None:

@@ -2,12 +2,13 @@
 
 import re
 from functools import lru_cache
+from operator import itemgetter
 from unicodedata import normalize
 
-from piecework_schemas.words import tokens_in
+from piecework_schemas.words import pairs_in, segments_in
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_WORD_CHARS = 40
+_shortened = itemgetter(slice(40))
 #: Beyond the stop words: how a request is phrased, which says nothing of its subject.
 _ASKING = re.compile(
     r"please|wants?|needs?|like|gets?|gives?|makes?|tell|let|something|anything|no|not"
@@ -30,6 +31,7 @@ _ENDINGS = (
     (r"y(?:z|si)$", "ys"),
     (r"(?<=..)(?<!^..(?=ll))([b-df-hj-np-tv-z])\1$", r"\1"),
 )
+_RULES = [(re.compile(ending), replacement) for ending, replacement in _ENDINGS]
 
 
 def terms_in(text: str) -> list[str]:
@@ -43,13 +45,12 @@ def query_terms(text: str) -> list[str]:
 
 
 def _terms(text: str, *, with_characters: bool) -> list[str]:
-    terms = []
-    for token in tokens_in(text if text.isascii() else _folded(text)):
-        if token.is_unspaced:
-            terms += token.pairs()
-            terms += token.text if with_characters or len(token.text) == 1 else ""
-        elif stem := _stem(token.text[:_WORD_CHARS]):
-            terms.append(stem)
+    terms: list[str] = []
+    for words, run in segments_in(text if text.isascii() else _folded(text)):
+        terms += filter(None, map(_stem, map(_shortened, words)))
+        if run:
+            terms += pairs_in(run)
+            terms += run if with_characters or len(run) == 1 else ""
     return terms
 
 
@@ -64,6 +65,6 @@ def _stem(word: str) -> str | None:
         return word
     if _ASKING.fullmatch(word):
         return None
-    for ending, replacement in _ENDINGS:
-        word = re.sub(ending, replacement, word)
+    for ending, replacement in _RULES:
+        word = ending.sub(replacement, word)
     return word

@@ -239,6 +239,7 @@ HEAD_CHARS = 16 * KIB
 #: The protocol has no pages. A model that is not listed works all the same.
 LISTED_MODELS = 1_000
 GATEWAY_NAMES = 5_000
+COERCION_STEPS = 20_000
 CONTEXT_CHARS = 200
 #: Protobuf reads messages 100 deep, and each level of JSON takes three.
 A2A_DATA_DEPTH = 28

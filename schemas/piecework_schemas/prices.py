@@ -50,6 +50,17 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
         require_payable("per_second", self.per_second)
         require_payable("per_tool_call", self.per_tool_call)
 
+    def in_words(self, currency: str = "") -> str:
+        parts = [f"{self.base} {currency}".strip()]
+        if self.per_second:
+            parts.append(f"{self.per_second} a second after {self.included_seconds} s")
+        if self.per_tool_call:
+            parts.append(f"{self.per_tool_call} a tool call after {self.included_tool_calls}")
+        for name, meter in self.meters.items():
+            after = f" after {meter.included:,}" if meter.included else ""
+            parts.append(f"{meter.price} per {meter.per:,} of {name}{after}, up to {meter.cap:,}")
+        return " + ".join(parts)
+
 
 class PriceChange(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The parts of a price to change. The others stay as they are."""

@@ -10,6 +10,7 @@ from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.connectors.documents import as_dict, as_list
 from piecework_adapters.connectors.json_schema.conversion import Schemas
 from piecework_adapters.connectors.json_schema.dialects import MIN_SIZE_KEYWORDS
+from piecework_adapters.gateways import extensions
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.files import FILE_FORMAT
@@ -137,12 +138,16 @@ def require_no_files(fields: tuple[ForeignField, ...], schema: Any) -> None:
 
 def _as_file(field: ForeignField, written: Json) -> ForeignField:
     marked = {"format": FILE_FORMAT}
-    if written.get("format") == FILE_FORMAT:
+    if _is_file(written):
         return replace(field, schema=field.schema | marked)
-    if as_dict(written.get("items")).get("format") == FILE_FORMAT:
+    if _is_file(as_dict(written.get("items"))):
         items = as_dict(field.schema.get("items")) | marked
         return replace(field, schema=field.schema | {"items": items})
     return field
+
+
+def _is_file(schema: Json) -> bool:
+    return FILE_FORMAT in (schema.get("format"), schema.get(extensions.FORMAT))
 
 
 def _may_be_null(field: ForeignField) -> bool:

@@ -5,6 +5,7 @@ The server implements `GatewayBackend` once for each request, with that caller's
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from piecework_schemas.errors import PieceworkError
 from piecework_schemas.fields import Field
 from piecework_schemas.files import File
 from piecework_schemas.manifests import Capability
+from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
@@ -53,6 +55,9 @@ class Offering(Struct, frozen=True, kw_only=True):
     listing: str
     #: The listing's title, where no rival may be given the task.
     title: str | None = None
+    #: The most that one call can cost, whichever rival is given it.
+    ceiling: Money
+    has_rivals: bool = False
     published_at: datetime
     standing: AccuracyStanding
     inputs: FieldSet
@@ -91,28 +96,30 @@ def properties_of(fields: Iterable[Field]) -> Json:
 
 def _property(field: Field) -> Json:
     own = {key: value for key, value in field.schema.items() if key not in ("$schema", "$id")}
-    schema: Json = _rebase_refs(own, f"#/properties/{field.name}")
+    schema: Json = rewritten(own, partial(_rebased, f"#/properties/{field.name}"))
     schema["description"] = field.description
     return schema | {extensions.UNIT: field.unit} if field.unit else schema
 
 
-def _rebase_refs(part: object, home: str) -> Any:
-    """Rewrites `$ref`s, which start from a field's own root, to start from `home`."""
+def _rebased(home: str, schema: Json) -> Json:
+    """A `$ref` starts from its field's own root, which is now at `home`."""
+    is_reference = isinstance(target := schema.get("$ref"), str)
+    return schema | {"$ref": home + str(target).removeprefix("#")} if is_reference else schema
+
+
+def rewritten(part: object, change: Callable[[Json], Json]) -> Any:
+    """A copy of a schema, with `change` applied to it and to every schema within it."""
     if isinstance(part, list):
-        return [_rebase_refs(item, home) for item in part]
+        return [rewritten(item, change) for item in part]
     if isinstance(part, dict):
-        return {
-            keyword: _rebase_refs_under(keyword, value, home) for keyword, value in part.items()
-        }
+        return change({key: _rewritten_under(key, value, change) for key, value in part.items()})
     return part
 
 
-def _rebase_refs_under(keyword: str, value: object, home: str) -> object:
-    if keyword == "$ref" and isinstance(value, str):
-        return home + value.removeprefix("#")
+def _rewritten_under(keyword: str, value: object, change: Callable[[Json], Json]) -> object:
     if keyword in _HOLD_NAMES and isinstance(value, dict):
-        return {name: _rebase_refs(inner, home) for name, inner in value.items()}
-    return value if keyword in _HOLD_VALUES else _rebase_refs(value, home)
+        return {name: rewritten(inner, change) for name, inner in value.items()}
+    return value if keyword in _HOLD_VALUES else rewritten(value, change)
 
 
 class Attachment(Struct, frozen=True):
@@ -158,6 +165,8 @@ class UnkeyedRequest(Struct, frozen=True, kw_only=True):
     body: bytes = b""
     #: Whether the client says that it has tried to send this request before.
     is_retry: bool = False
+    #: Whether a model may send it again, rather than wait for a task that has not finished.
+    may_repeat: bool = False
     #: The ids of the latest tasks that the client is known to have received.
     received: tuple[str, ...] = ()
 
@@ -175,6 +184,9 @@ class CatalogView(Protocol):
     def asked(self, task: Task, questions: Iterable[Question]) -> FieldSet:
         """The fields that these questions of the task ask for."""
 
+    def fields_named(self, names: Iterable[str]) -> tuple[Field, ...]:
+        """Those of them that the dictionary has."""
+
     def inputs_of(self, hit: SearchHit) -> tuple[Field, ...]: ...
 
 
@@ -182,9 +194,13 @@ class FileAccessor(Protocol):
     def is_file(self, field: Field) -> bool:
         """Whether its value is a file's id, or a list of them."""
 
+    def places_in(self, schema: Json) -> tuple[tuple[str | None, ...], ...]:
+        """The paths to the files in a value. None stands for every item of a list."""
+
     async def keep(self, attachment: Attachment) -> str:
         """The same attachment gets the same id again, so that a replay is the same request."""
 
+    async def find(self, file_id: str) -> File: ...
     async def named_in(self, task: Task) -> list[File]: ...
     async def read(self, file: File) -> bytes: ...
 
@@ -210,6 +226,8 @@ class GatewayBackend(Protocol):
     options: RequestOptions
     #: How long the caller will wait for a task.
     wait_seconds: float
+    #: Whether the caller has said so itself.
+    has_own_wait: bool
 
     async def quote(self, request: TaskRequest) -> Quote: ...
     async def submit(
@@ -230,6 +248,9 @@ class GatewayBackend(Protocol):
 
     async def give_up(self, request_id: str) -> None:
         """Cancels the request with this id, in whichever process is answering it."""
+
+    async def mark_delivered(self, task_id: str) -> None:
+        """After this, an identical request without a key is a new order."""
 
     async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None: ...
     async def task(self, id: str, wait_seconds: float) -> Task: ...

@@ -6,6 +6,8 @@ the same fields.
 
 #: A keyword beside a field's own JSON Schema.
 UNIT = "x-piecework-unit"
+#: In an MCP tool's schemas, a `format` that clients do not know, such as `file`.
+FORMAT = "x-piecework-format"
 #: The A2A extension that has each skill's JSON Schemas.
 SKILL_SCHEMAS = "urn:piecework:a2a:skill-schemas:v1"
 #: Keys of an MCP tool's `_meta`: its capability's id, or that it is the marketplace's own tool.

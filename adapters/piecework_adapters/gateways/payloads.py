@@ -79,6 +79,16 @@ async def with_files(side: FieldSet, contents: MessageContents, files: FileAcces
     return given
 
 
+def file_url(origin: str, file_id: str) -> str:
+    return f"{origin}/v1/files/{file_id}/content"
+
+
+def file_id_at(url: str, origin: str) -> str | None:
+    """None for any address but that of a file of this marketplace."""
+    file_id = url.removesuffix("/content").rpartition("/")[2]
+    return file_id if url == file_url(origin, file_id) else None
+
+
 def is_single_text(fields: Sequence[Field], files: FileAccessor) -> bool:
     """Whether there is exactly one field, and it is a text."""
     is_one_string = len(fields) == 1 and fields[0].schema.get("type") == "string"

@@ -44,10 +44,10 @@ def typed_by(schema: object, node: Node) -> Node:
     if not isinstance(schema, dict):
         return node
     if isinstance(node.value, dict):
-        entries = {key: typed_by(_member(schema, key), it) for key, it in node.value.items()}
+        entries = {key: typed_by(member_of(schema, key), it) for key, it in node.value.items()}
         return Node(entries, node.line)
     if isinstance(node.value, list):
-        items = [typed_by(_member(schema, index), it) for index, it in enumerate(node.value)]
+        items = [typed_by(member_of(schema, index), it) for index, it in enumerate(node.value)]
         return Node(items, node.line)
     return Node(_scalar(schema, node), node.line, node.spelling) if is_ambiguous(node) else node
 
@@ -112,7 +112,7 @@ def _scalar(schema: dict[str, Any], node: Node) -> Any:
     return text if "string" in types else node.value
 
 
-def _member(schema: dict[str, Any], key: str | int) -> object:
+def member_of(schema: dict[str, Any], key: str | int) -> object:
     """The schema of an object's property or of a list's item, if just one branch has it."""
     found = [inner for each in branches(schema) if (inner := _own_member(each, key))]
     return found[0] if len(found) == 1 else None

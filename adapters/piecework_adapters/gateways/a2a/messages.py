@@ -24,6 +24,8 @@ from piecework_adapters.gateways.payloads import (
     UnwantedFile,
     accounting_of,
     as_json,
+    file_id_at,
+    file_url,
     is_single_text,
     json_object,
     output_text,
@@ -133,16 +135,11 @@ def _attachment(part: Part) -> Attachment:
     return Attachment(part.filename or "file", media_type, part.raw)
 
 
-def _file_url(origin: str, file_id: str) -> str:
-    return f"{origin}/v1/files/{file_id}/content"
-
-
 def _file_id(url: str, origin: str) -> str:
-    file_id = url.removesuffix("/content").rpartition("/")[2]
-    if url != _file_url(origin, file_id):
+    if not (file_id := file_id_at(url, origin)):
         raise UnwantedFile(
             "The marketplace fetches no file. Send its bytes, or upload it to /v1/files "
-            f"and give the url {_file_url(origin, 'ID')}."
+            f"and give the url {file_url(origin, 'ID')}."
         )
     return file_id
 
@@ -214,7 +211,7 @@ async def _file_parts(task: Task, backend: GatewayBackend) -> list[Part]:
         if file.size <= room_bytes:
             part.raw, room_bytes = await backend.files.read(file), room_bytes - file.size
         else:
-            part.url = _file_url(backend.origin, file.id)
+            part.url = file_url(backend.origin, file.id)
         parts.append(part)
     return parts
 

@@ -9,7 +9,6 @@ from piecework_schemas.accuracy import accuracy_label
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.listings import Listing, Scores
 from piecework_schemas.manifests import Capability, Checker
-from piecework_schemas.prices import Price
 
 
 def state_of(listing: Listing) -> str:
@@ -56,10 +55,12 @@ def print_listing(listing: Listing) -> None:
 
 def print_price(listing: Listing, id: str) -> None:
     today = next(each.price for each in listing.capabilities if each.id == id)
-    click.echo(f"{id} costs {_price(today)}.")
+    click.echo(f"{id} costs {today.in_words()}.")
     for rise in (each for each in listing.price_rises if each.capability == id):
         whom = " for tasks that do not name it" if rise.unpinned_only else ""
-        click.echo(f"It rises to {_price(rise.new_price)}{whom} at {one_line(rise.effective_at)}.")
+        click.echo(
+            f"It rises to {rise.new_price.in_words()}{whom} at {one_line(rise.effective_at)}."
+        )
 
 
 def print_capabilities(capabilities: Iterable[Capability]) -> None:
@@ -117,22 +118,10 @@ def _details(capability: Capability) -> dict[str, object]:
         "Not for": capability.not_for,
         **contract_details(capability),
         "Undo": capability.undo,
-        "Price": _price(capability.price),
+        "Price": capability.price.in_words(),
         "Limits": f"{capability.timeout_seconds:g} s, {capability.max_tool_calls} tool calls",
     }
 
 
 def _fields(required: tuple[str, ...], optional: tuple[str, ...]) -> list[str]:
     return [*required, *(f"{name} (optional)" for name in optional)]
-
-
-def _price(price: Price) -> str:
-    parts = [str(price.base)]
-    if price.per_second:
-        parts.append(f"{price.per_second} a second after {price.included_seconds} s")
-    if price.per_tool_call:
-        parts.append(f"{price.per_tool_call} a tool call after {price.included_tool_calls}")
-    for name, meter in price.meters.items():
-        after = f" after {meter.included:,}" if meter.included else ""
-        parts.append(f"{meter.price} per {meter.per:,} of {name}{after}, up to {meter.cap:,}")
-    return " + ".join(parts)

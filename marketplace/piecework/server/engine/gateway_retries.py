@@ -8,10 +8,10 @@ Identical requests find each other's tasks by a fingerprint at the start of the 
 """
 
 import asyncio
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, NoReturn
 
@@ -25,6 +25,7 @@ from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine import leases
+from piecework.server.engine.deliveries import EARLIER_TASKS, Deliveries, KeyRange
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.orders import Submission, digest_of
 from piecework.server.engine.watcher import Watcher
@@ -34,18 +35,21 @@ from piecework_adapters.gateways.backend import UnkeyedRequest
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, TryLater
 from piecework_schemas.names import new_id
-from piecework_schemas.tasks import Task
+from piecework_schemas.tasks import FINISHED, Task, is_finished_or_asking
 
 #: Longer than the longest wait for an answer plus the longest pause before a retry.
 _RETRY_WINDOW = timedelta(minutes=10)
-#: How many of the latest identical orders are looked at.
-_EARLIER_TASKS = 50
 #: How long a request that is still open may take to notice that its client has gone.
 _DISCONNECT_DELAY = timedelta(seconds=0.5)
 #: A finished task that nobody has delivered for this long has lost its server process.
 _UNCLAIMED = timedelta(seconds=5)
+#: A client that gave up after this long is taken to have timed out, and to do so again.
+_SHORTEST_TIME_OUT_SECONDS = 4
+#: The part of that time-out for which its next identical request is kept waiting.
+_SHARE_OF_TIME_OUT = 0.7
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 60
+_ANY_TIME = datetime.max.replace(tzinfo=UTC)
 
 _Earlier = Row[*tuple[Any, ...]]
 _COLUMNS = ("id", "idempotency_key", "status", "adoptions", "created_at", "finished_at")
@@ -63,11 +67,13 @@ class UnkeyedOrders:
     watcher: Watcher
     #: Cancels the tasks of clients that have gone.
     background: BackgroundJobs = field(init=False)
+    deliveries: Deliveries = field(init=False)
     #: For each open request that can be cancelled by name, the event that cancels it.
     _cancellable: dict[str, set[asyncio.Event]] = field(init=False, default_factory=dict)
 
     async def start(self, background: BackgroundJobs) -> None:
         self.background = background
+        self.deliveries = Deliveries(self.database, background)
         await self.signals.listen("cancelled_requests", self._cancel_here)
 
     async def submit(
@@ -85,6 +91,14 @@ class UnkeyedOrders:
             self._cancel_here([name])
         else:
             await self.signals.send("cancelled_requests", [name])
+
+    async def mark_delivered(self, caller: Caller, task_id: str) -> None:
+        """The client has fetched by its id a task that was kept for an identical request."""
+        is_kept = tasks.c.abandoned_at.is_not(None) & ~tasks.c.delivered
+        own = (tasks.c.id == task_id) & (tasks.c.key_id == caller.key_id)
+        with IgnoringOutage():
+            async with self.database.connection() as connection:
+                await connection.execute(update(tasks).where(own, is_kept).values(delivered=True))
 
     @contextmanager
     def _listening(self, caller: Caller, request_id: str, event: asyncio.Event) -> Iterator[None]:
@@ -117,7 +131,8 @@ class _Order:
         self._submission = submission
         self._unkeyed = unkeyed
         self._has_gone = has_gone
-        self._give_up_at = loop_seconds() + submission.wait_seconds
+        self._began_at = loop_seconds()
+        self._give_up_at = self._began_at + submission.wait_seconds
 
     async def run(self) -> Task:
         key = self._unkeyed.key
@@ -125,14 +140,16 @@ class _Order:
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
-        is_resent = await self._set(key, abandoned_at=_WANTED)
+        exactly = KeyRange(self._submission.caller.account_id, key, key, _ANY_TIME)
+        is_known = await self._deps.deliveries.has_undelivered(exactly)
+        is_resent = is_known and await self._set(key, abandoned_at=_WANTED)
         keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
         try:
             task = await self._while_wanted(key, self._submit(key))
         finally:
             if keeping:
                 keeping.cancel()
-        await self._deliver(key)
+        await self._deliver(key, task)
         return task
 
     async def _keep_wanted(self, key: str) -> None:
@@ -147,7 +164,7 @@ class _Order:
         submission, body = self._submission, self._unkeyed.body
         identity = f"{submission.caller.key_id} {digest_of(submission.request)} ".encode()
         fingerprint = "call" + sha256(identity + body).hexdigest()
-        for _ in range(_EARLIER_TASKS):
+        for _ in range(EARLIER_TASKS):
             if earlier := await self._take_over(fingerprint):
                 key, seconds = earlier.idempotency_key, self._seconds_left()
                 if submission.on_accepted:
@@ -159,21 +176,26 @@ class _Order:
             else:
                 key = new_id(fingerprint, self._deps.clock.now())
                 task = await self._while_wanted(key, self._submit(key))
-            if await self._deliver(key):
+            if await self._deliver(key, task):
                 return task
         raise Conflict("Identical requests keep taking this one's task. Send an idempotency key.")
 
     def _submit(self, key: str) -> Coroutine[Any, Any, Task]:
-        return self._deps.intake.submit(replace(self._submission, idempotency_key=key))
+        # A submission that does not wait is not run by this process.
+        seconds = self._submission.wait_seconds and max(_POLL_SECONDS, self._seconds_left())
+        keyed = replace(self._submission, idempotency_key=key, wait_seconds=seconds)
+        return self._deps.intake.submit(keyed)
 
     def _seconds_left(self) -> float:
         return max(0, self._give_up_at - loop_seconds())
 
     async def _take_over(self, fingerprint: str) -> _Earlier | None:
         """Claims an identical request's task that nobody waits for. None means: order anew."""
-        has_paused = False
+        has_paused, keys = False, self._keys_like(fingerprint)
+        if not (self._unkeyed.is_retry or await self._deps.deliveries.has_undelivered(keys)):
+            return None
         while True:
-            earlier, now = await self._earlier(fingerprint), self._deps.clock.now()
+            earlier, now = await self._earlier(keys), self._deps.clock.now()
             undelivered = [row for row in earlier if not row.delivered]
             for row in undelivered:
                 is_unchanged = tasks.c.abandoned_at.is_not_distinct_from(row.abandoned_at)
@@ -207,22 +229,38 @@ class _Order:
                 "An idempotency key with each request avoids this."
             )
 
-    async def _earlier(self, fingerprint: str) -> list[_Earlier]:
-        """The latest first. A retry must hear of a failure too, which may have had effects."""
-        key, now = tasks.c.idempotency_key, self._deps.clock.now()
-        window = (
+    def _keys_like(self, fingerprint: str) -> KeyRange:
+        now = self._deps.clock.now()
+        return KeyRange(
+            self._submission.caller.account_id,
             new_id(fingerprint, now - _RETRY_WINDOW),
             new_id(fingerprint, now + _RETRY_WINDOW),
+            now - _DISCONNECT_DELAY,
         )
+
+    async def _earlier(self, keys: KeyRange) -> list[_Earlier]:
+        """The latest first. A retry must hear of a failure too, which may have had effects."""
+        key = tasks.c.idempotency_key
         query = select(*tasks.c[*_COLUMNS, "abandoned_at", "delivered"]).where(
-            tasks.c.account_id == self._submission.caller.account_id,
-            key.between(*window),
+            tasks.c.account_id == keys.account_id,
+            key.between(keys.first_key, keys.last_key),
             tasks.c.order.is_not(None),
         )
         async with self._deps.database.connection() as connection:
-            rows = await connection.execute(query.order_by(key.desc()).limit(_EARLIER_TASKS))
+            rows = (await connection.execute(query.order_by(key.desc()).limit(EARLIER_TASKS))).all()
+        if self._unkeyed.may_repeat:
+            self._answer_before_time_out(rows)
         ignored = ("cancelled",) if self._unkeyed.is_retry else ("cancelled", "failed")
         return [row for row in rows if row.status not in ignored]
+
+    def _answer_before_time_out(self, rows: Sequence[_Earlier]) -> None:
+        """A client that times out again would never be told its task's id."""
+        for row in rows:
+            if row.abandoned_at and not row.delivered:
+                seconds = (row.abandoned_at - row.created_at).total_seconds()
+                if seconds >= _SHORTEST_TIME_OUT_SECONDS:
+                    in_time = self._began_at + seconds * _SHARE_OF_TIME_OUT
+                    self._give_up_at = min(self._give_up_at, in_time)
 
     async def _pause(self) -> None:
         release_slot()
@@ -246,10 +284,15 @@ class _Order:
             _gone()
         return working.result()
 
-    async def _deliver(self, key: str) -> bool:
+    async def _deliver(self, key: str, task: Task) -> bool:
         """False if another request has had the task. An outage must not withhold a paid result."""
-        with IgnoringOutage():
-            return await self._set(key, delivered=True)
+        with IgnoringOutage(), suppress(TryLater):
+            if task.status in FINISHED:
+                return await self._deps.deliveries.mark(task.id)
+            if is_finished_or_asking(task) or not self._unkeyed.may_repeat:
+                return await self._set(key, delivered=True)
+            # It is not cancelled, but it is free for the next identical request.
+            await self._set(key, abandoned_at=self._deps.clock.now())
         return True
 
     async def _abandon(self, key: str, working: asyncio.Task[Task]) -> None:

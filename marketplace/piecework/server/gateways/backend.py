@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from piecework.rules.file_fields import places_in
+from piecework.rules.file_fields import FileLocation, places_in
 from piecework.server.accounts.callers import Caller
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.db.database import IgnoringOutage
@@ -24,6 +24,7 @@ from piecework_adapters.gateways.backend import (
     Attachment,
     CatalogView,
     FileAccessor,
+    Json,
     Thread,
     Threads,
     UnkeyedRequest,
@@ -61,7 +62,7 @@ class ServerBackend:
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
-        says_wait = "wait" in (call.header(b"prefer") or "").lower()
+        self.has_own_wait = says_wait = "wait" in (call.header(b"prefer") or "").lower()
         self.wait_seconds: float = call.wait_seconds() if says_wait else limits.WAIT_SECONDS
         self.options = RequestOptions.read(
             {
@@ -108,6 +109,9 @@ class ServerBackend:
 
     async def give_up(self, request_id: str) -> None:
         await self._market.unkeyed_orders.give_up(self._call.caller, request_id)
+
+    async def mark_delivered(self, task_id: str) -> None:
+        await self._market.unkeyed_orders.mark_delivered(self._call.caller, task_id)
 
     async def task(self, id: str, wait_seconds: float) -> Task:
         self._call.caller.require("read", "buy")
@@ -167,6 +171,12 @@ class _Attachments:
     def is_file(self, field: Field) -> bool:
         return any(place in ((), (None,)) for place in places_in(field.schema))
 
+    def places_in(self, schema: Json) -> tuple[FileLocation, ...]:
+        return places_in(schema)
+
+    async def find(self, file_id: str) -> File:
+        return await self._file_access.file_store.find(self._caller(), file_id)
+
     async def keep(self, attachment: Attachment) -> str:
         caller = self._caller()
         caller.require("buy")
@@ -185,7 +195,7 @@ class _Attachments:
         found = []
         for file_id in self._file_access.named_in(task.output, self._catalog.fields_of(task.steps)):
             with suppress(NotFound):
-                found.append(await self._file_access.file_store.find(self._caller(), file_id))
+                found.append(await self.find(file_id))
         return found
 
     async def read(self, file: File) -> bytes:

@@ -23,6 +23,7 @@ from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.fields import Field
 from piecework_schemas.manifests import Capability
+from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Question, Task
 
@@ -79,6 +80,9 @@ class CallerCatalog:
         asking = (step for step in task.steps if step.status == "input_required")
         return FieldSet(_found(names, self._catalog.fields_of(asking)))
 
+    def fields_named(self, names: Iterable[str]) -> tuple[Field, ...]:
+        return _found(names, self._dictionary)
+
     def inputs_of(self, hit: SearchHit) -> tuple[Field, ...]:
         fields = self._catalog.fields_in([(hit.listing, hit.capability)])
         return _found(hit.inputs + hit.optional_inputs, fields)
@@ -120,7 +124,10 @@ class CallerCatalog:
             if rivals := [each for each in offering if self._is_rival(each, id)]:
                 first = min(rivals, key=_seniority)
                 described = self._described(first, id, scope.contracts()[id])
-                return described if rivals[1:] else _titled(described, first)
+                if not rivals[1:]:
+                    return _titled(described, first)
+                most = Money(max(each.offers[id].ceiling for each in rivals))
+                return replace(described, ceiling=most, has_rivals=True)
         raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
 
     def _is_rival(self, version: Version, id: str) -> bool:
@@ -141,6 +148,7 @@ class CallerCatalog:
         return Offering(
             capability=capability,
             listing=version.listing.name,
+            ceiling=Money(version.offers[id].ceiling),
             published_at=version.published_at,
             standing=scores(version.offers[id], self._profiles).standing,
             inputs=_field_set(terms.inputs, capability.all_inputs + terms.optional_inputs, fields),

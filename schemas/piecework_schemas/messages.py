@@ -68,7 +68,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     """What an agent reports having used."""
 
     tool_calls: Annotated[int, Meta(ge=0)] = 0
-    #: Units by meter. A name that the price does not have is ignored.
+    #: Units by meter. A name that the price does not have is not billed.
     meters: dict[str, Annotated[int, Meta(ge=0)]] = {}
 
 

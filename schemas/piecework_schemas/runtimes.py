@@ -16,7 +16,8 @@ KeyHeader = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$(?!\n)", max_length=li
 #: 0.2 has the same methods and messages as 0.3.
 Protocol = Literal["1.0", "0.3"]
 Binding = Literal["jsonrpc", "rest"]
-TOKENS = "tokens"
+#: These meters are shown as a step's `tokens`, even where its price does not have them.
+TOKENS, INPUT_TOKENS, OUTPUT_TOKENS = "tokens", "input_tokens", "output_tokens"
 _Outputs = Annotated[dict[Label, dict[str, Any]], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})

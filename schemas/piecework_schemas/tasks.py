@@ -90,6 +90,14 @@ class Question(Struct, frozen=True):
     ] = None
 
 
+class Tokens(Struct, frozen=True):
+    """The tokens that an agent's model used, by the agent's report and whether billed or not."""
+
+    input: int
+    output: int
+    total: Annotated[int, Meta(description="More than the two, if the agent did not split it.")]
+
+
 class Step(Struct, kw_only=True):
     """One capability's part in a task."""
 
@@ -107,6 +115,7 @@ class Step(Struct, kw_only=True):
     meters: Annotated[
         dict[str, int], Meta(description="The units that were billed on each meter of the price.")
     ] = {}
+    tokens: Tokens | None = None
     charge: Charge = field(default_factory=lambda: FREE)
     waived: Annotated[
         Money | None, Meta(description="What a subscription or a free call spared the customer.")

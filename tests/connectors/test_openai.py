@@ -141,7 +141,8 @@ async def test_a_saved_request_gives_the_instructions_and_the_outputs(api):
 
 async def test_only_the_sellers_key_is_sent(api, monkeypatch):
     monkeypatch.setenv("OPENAI_ORG_ID", "the-operators")
-    assert await ask(api) == Success({"reply": "Hello."}, Usage(meters={"tokens": 30}))
+    used = {"tokens": 30, "input_tokens": 20, "output_tokens": 10}
+    assert await ask(api) == Success({"reply": "Hello."}, Usage(meters=used))
     assert api.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert "the-operators" not in api.seen[0].headers.values()
     assert api.seen[0].json.keys() == {"model", "messages", "max_completion_tokens", "max_tokens"}
@@ -170,7 +171,7 @@ async def test_outputs_are_asked_for_in_a_strict_schema(api):
 async def test_tokens_stay_within_the_allowance(api):
     result = await ask(api, {"message": "word " * 8}, max_meters={"tokens": 25})
     assert api.seen[0].json["max_completion_tokens"] == 15
-    assert result.usage.meters == {"tokens": 25}
+    assert result.usage.meters == {"tokens": 25, "input_tokens": 20, "output_tokens": 10}
     with pytest.raises(InvalidInput, match="about 50 tokens, and this call may use 25"):
         await ask(api, {"message": "word " * 40}, max_meters={"tokens": 25})
     api.answer = completion("Hello.") | {"usage": None}

@@ -19,9 +19,9 @@ from piecework.kit.schemas import schema_of
 from piecework.sdk.agent.context import Context
 from piecework.sdk.agent.tokens import (
     FEWEST_ANSWER_TOKENS,
-    TOKENS,
     TOKENS_SPENT,
     answer_room,
+    count,
     guessed_tokens,
 )
 from piecework_adapters.llm.interfaces import BadAnswer, ModelError
@@ -153,6 +153,7 @@ class _Choice(Struct):
 
 
 class _Usage(Struct):
+    prompt_tokens: Annotated[int, Meta(ge=0)] | None = None
     total_tokens: Annotated[int, Meta(ge=0)] | None = None
 
 
@@ -197,10 +198,10 @@ async def complete(
     sent_bytes = len(wire.encode(request))
     answer = await _send(endpoint, request, _room(context, sent_bytes, max_tokens), context)
     choice = answer.choices[0]
-    guess = guessed_tokens(sent_bytes + len(wire.encode(choice.message)))
-    tokens = (answer.usage and answer.usage.total_tokens) or guess
-    if context.units_left(TOKENS) is not None:
-        context.count_units(TOKENS, tokens)
+    usage = answer.usage or _Usage()
+    tokens = usage.total_tokens or guessed_tokens(sent_bytes + len(wire.encode(choice.message)))
+    input = min(usage.prompt_tokens or guessed_tokens(sent_bytes), tokens)
+    count(context, input, tokens - input, is_guess=not (usage.total_tokens and usage.prompt_tokens))
     return Completion(choice.message, choice.finish_reason, tokens)
 
 

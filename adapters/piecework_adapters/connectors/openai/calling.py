@@ -33,7 +33,7 @@ from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.messages import Failure, Result, Success, Usage
-from piecework_schemas.runtimes import TOKENS, ChatRoute, OpenAiRuntime
+from piecework_schemas.runtimes import INPUT_TOKENS, OUTPUT_TOKENS, TOKENS, ChatRoute, OpenAiRuntime
 from piecework_schemas.text import NotText
 
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -205,8 +205,9 @@ def _usage(tokens: Tokens | None, cap: int | None) -> Usage | None:
     """The tokens to bill. If the endpoint reports none, no estimate is billed in their place."""
     if tokens is None:
         return None
-    total = tokens.total_tokens or (tokens.prompt_tokens or 0) + (tokens.completion_tokens or 0)
-    return Usage(meters={TOKENS: min(total, limits.METER_UNITS if cap is None else cap)})
+    input, output = tokens.prompt_tokens or 0, tokens.completion_tokens or 0
+    total = min(tokens.total_tokens or input + output, limits.METER_UNITS if cap is None else cap)
+    return Usage(meters={TOKENS: total, INPUT_TOKENS: input, OUTPUT_TOKENS: output})
 
 
 async def _call_function(url: str, function: str, call: Call) -> Result:

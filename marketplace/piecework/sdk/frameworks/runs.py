@@ -84,7 +84,7 @@ class Run:
             if room is not None and room < uncounted:
                 self._stop_at_allowance(tokens.TOKENS_SPENT)
             request.pieces += 1
-            self._count(0, 1)
+            tokens.count(self.context, 0, 1, is_guess=True)
 
     def end_request(
         self, key: Hashable, input_tokens: int, output_tokens: int, answer: object
@@ -92,10 +92,12 @@ class Run:
         """Count what the model reported, or an estimate if it reported nothing."""
         with self._lock:
             request = self._requests.pop(key, None) or _Request(0)
-            if not (input_tokens or output_tokens):
+            if is_guess := not (input_tokens or output_tokens):
                 input_tokens = tokens.guessed_tokens(request.sent_bytes)
                 output_tokens = tokens.guessed_tokens(_size(answer))
-            self._count(input_tokens, output_tokens - request.pieces)
+            # Until now, each piece of the answer has stood for one token.
+            tokens.count(self.context, 0, -request.pieces, is_guess=True)
+            tokens.count(self.context, input_tokens, output_tokens, is_guess=is_guess)
 
     def drop_request(self, key: Hashable) -> None:
         with self._lock:
@@ -115,14 +117,6 @@ class Run:
         if not (self._stop or self._is_over):
             self._stop = error
             self._loop.call_soon_threadsafe(self._is_stopped.set)
-
-    def _count(self, input: int, output: int) -> None:
-        """`output` is negative where an answer came in more pieces than it had tokens."""
-        counted = self.context._run_state.meters
-        used = {tokens.TOKENS: input + output, tokens.INPUT_TOKENS: input}
-        for meter, units in (used | {tokens.OUTPUT_TOKENS: output}).items():
-            if self.context.units_left(meter) is not None:
-                counted[meter] = counted.get(meter, 0) + units
 
     def _require_running(self) -> None:
         """A thread outlives a cancellation, and ends here."""

@@ -94,6 +94,7 @@ class Agreement(StepCheck):
         step.shown.checked_by = ["rules", "agreement"]
         task.move_step(step, "executing")
         task.outputs[step.shown.id] = result.output or {}
+        settlement.count_tokens(step, attempt.uncapped_usage)
         paid = settlement.charge(task, step, offer, attempt.usage, deps)
         attempt.record(result, paid.total)
         task.move_step(step, "completed")

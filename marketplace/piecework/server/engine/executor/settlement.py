@@ -15,8 +15,11 @@ from piecework_metering.wallet_credit import compensate
 from piecework_routing.accuracy.evidence import Finding, Source
 from piecework_routing.offers import Offer
 from piecework_routing.reputation.observations import CheckResult, Observation
+from piecework_schemas import limits
 from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
+from piecework_schemas.runtimes import INPUT_TOKENS, OUTPUT_TOKENS, TOKENS
+from piecework_schemas.tasks import Tokens
 
 #: These outcomes may be the customer's fault, so they rule out compensation.
 _CUSTOMERS_FAULT = frozenset({"invalid_input", "check_failed", "capped"})
@@ -64,6 +67,17 @@ def charge(
         )
     )
     return shown.charge
+
+
+def count_tokens(step: StepState, reported: Usage) -> None:
+    """Add an attempt's tokens to those that the step shows, even if no meter bills them."""
+    if not (meters := reported.meters):
+        return
+    names = (INPUT_TOKENS, OUTPUT_TOKENS, TOKENS)
+    input, output, total = (min(meters.get(name, 0), limits.METER_UNITS) for name in names)
+    if total := max(total, input + output):
+        had = step.shown.tokens or Tokens(0, 0, 0)
+        step.shown.tokens = Tokens(had.input + input, had.output + output, had.total + total)
 
 
 def _with_base_pro_rata(bill: Charge, usage: Usage, offer: Offer) -> Charge:

@@ -131,6 +131,7 @@ class StepRun:
                 self._deps.stand_ins.add_fallback(task, step, self._unreachable)
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
             step.is_undoing, step.instance_id, step.sending, self._withheld = False, None, None, {}
+            step.shown.tokens = None
             questions.drop_continuations(step)
             task.notify()
         self._give_up()
@@ -247,6 +248,8 @@ class StepRun:
 
     def _record_result(self, attempt: AttemptRun, result: AttemptResult) -> None:
         task, step = self._task, self._step
+        if result.output is not None or result.inquiry or result.outcome == "cancelled":
+            settlement.count_tokens(step, attempt.uncapped_usage)
         if result.output is not None:
             task.outputs[step.shown.id] = result.output
             self._settle(attempt, result)

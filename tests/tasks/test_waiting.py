@@ -4,6 +4,7 @@ import asyncio
 
 from piecework.server.bus.signals import Signals
 from piecework.server.tasks import queries
+from piecework.server.tasks.snapshots import Snapshots
 from tests.harness import events, eventually, ok
 
 
@@ -27,7 +28,7 @@ async def test_waiting_reads_nothing_until_the_end_which_is_found_without_a_sign
     paths = [f"/v1/tasks/{(await customer.task(wait=0))['id']}" for _ in range(5)]
     await eventually(is_executing)
     monkeypatch.setattr(Signals, "send", lose)
-    monkeypatch.setattr(queries, "revised_state_of", _noting(queries.revised_state_of, reads))
+    monkeypatch.setattr(Snapshots, "of", _noting(Snapshots.of, reads))
     monkeypatch.setattr(queries, "changed_since", _noting(queries.changed_since, polls))
 
     waits = [customer.get(path, headers={"Prefer": "wait=300"}) for path in paths * 2]

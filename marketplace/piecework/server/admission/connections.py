@@ -1,7 +1,7 @@
 """Uvicorn's HTTP connection, with limits on slow clients (slowloris) and large headers.
 
 Uvicorn itself times only the idle period between requests, and accepts headers of any size. It also
-sends a response's head and body in two packets, which are joined here.
+sends each piece of a response in a packet of its own, and they are joined here.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from piecework_schemas import limits
 
 _LEAST_BODY_BYTES = limits.KIB
+_GATHERED_BYTES = 64 * limits.KIB
 
 
 class _Progress(NamedTuple):
@@ -23,39 +24,50 @@ class _Progress(NamedTuple):
 
 
 class _ResponseWriter:
-    """One response's transport. The head waits for the body, for one turn of the loop at most.
+    """The responses' transport. What is written in one turn of the loop is sent together.
 
-    That saves a system call and a packet for each short response.
+    That saves a system call and a packet for each head, and for most events of a stream.
     """
 
-    __slots__ = ("_has_begun", "_head", "_transport", "is_closing")
+    __slots__ = ("_pieces", "_size_bytes", "_transport", "is_closing")
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.is_closing = transport.is_closing
         self._transport = transport
-        self._has_begun = False
-        self._head = b""
+        self._pieces: list[bytes] = []
+        self._size_bytes = 0
 
     def write(self, data: bytes) -> None:
-        if self._has_begun:
-            head, self._head = self._head, b""
-            self._transport.write(head + data)
-        else:
-            self._has_begun, self._head = True, data
-            asyncio.get_running_loop().call_soon(self._flush)
+        if not self._pieces:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._pieces.append(data)
+        self._size_bytes += len(data)
+        # The transport must see a fast writer's bytes, or it could not ask for a pause.
+        if self._size_bytes >= _GATHERED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if pieces := self._pieces:
+            self._pieces, self._size_bytes = [], 0
+            if not self.is_closing():
+                self._transport.writelines(pieces)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
-
-    def _flush(self) -> None:
-        if self._head and not self.is_closing():
-            self.write(b"")
 
 
 class HttpConnection(HttpToolsProtocol):
     # Past 30 attributes Python gives each instance a full dictionary, and uvicorn has 29.
-    __slots__ = ("_drains", "_head_from", "_heads", "_progress", "_received_bytes", "_timer")
+    __slots__ = (
+        "_drains",
+        "_head_from",
+        "_heads",
+        "_progress",
+        "_received_bytes",
+        "_timer",
+        "_writer",
+    )
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -63,6 +75,7 @@ class HttpConnection(HttpToolsProtocol):
         #: The bytes received when the current request's headers began.
         self._head_from: int | None = None
         self._progress = _Progress(head=0)
+        self._writer = _ResponseWriter(transport)
         self._check_later()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -87,7 +100,11 @@ class HttpConnection(HttpToolsProtocol):
         self._heads += 1
         self._head_from = None
         super().on_headers_complete()
-        self.cycle.transport = _ResponseWriter(self.transport)  # type: ignore[assignment]
+        self.cycle.transport = self._writer  # type: ignore[assignment]
+
+    def on_response_complete(self) -> None:
+        self._writer.flush()
+        super().on_response_complete()
 
     def resume_writing(self) -> None:
         self._drains += 1

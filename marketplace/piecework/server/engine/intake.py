@@ -115,8 +115,7 @@ class Intake:
         if opened.task_id != task.id:
             return await self._replay(submission, identity, opened)
         if not submission.wait_seconds:
-            await self.signals.send("work", [task.id])
-            return task.view()
+            return task.saved_view()
         current_ticket().release_slot_and_body()
         task.is_relayed = submission.is_relayed
         if submission.on_accepted:
@@ -339,7 +338,8 @@ class Intake:
         task = self._new_task(submission, draft, tuple(free))
         if free and not (spent := await self.free_calls.spend(task.order.account_id, free)):
             return task, OpenResult(None, None, available=draft.proposal.ceiling)
-        opened = await self._open(task, identity, cap, run_here=bool(submission.wait_seconds))
+        run_here = bool(submission.wait_seconds) or self.runner.has_room
+        opened = await self._open(task, identity, cap, run_here=run_here)
         if spent and opened.task_id != task.id:
             await self.free_calls.give_back(spent)
         return task, opened

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 0.2
 #: A task that keeps crashing its owners is ended after this many, so that its hold is released.
 _MOST_ADOPTIONS = 10
+#: A process that runs this many offers further tasks to all the processes.
+_BUSY_TASKS = 1_000
 _MOST_OFFERED = 10_000
 _HANDOVER_SECONDS = 2
 
@@ -78,6 +80,11 @@ class Runner:
     def is_draining(self) -> bool:
         return self._drained_at is not None
 
+    @property
+    def has_room(self) -> bool:
+        """Whether to keep a task that nobody waits for. Handing one over costs more than a call."""
+        return len(self._running) < _BUSY_TASKS and not self.is_draining
+
     async def start(self, background: BackgroundJobs) -> None:
         beat_seconds = self._lease.beat.total_seconds()
         self._adopt_orphans_soon = background.every(
@@ -112,8 +119,10 @@ class Runner:
             raise
         finally:
             self._opening.discard(task.id)
-        if run_here and opened.task_id == task.id:
+        if opened.task_id == task.id and run_here:
             self.run(task)
+        elif opened.task_id == task.id:
+            await self._signals.send("work", [task.id])
         return opened
 
     def run(self, task: LiveTask, *, give_up: bool = False) -> None:

@@ -18,7 +18,9 @@ from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import LARGE_BYTES
 from piecework.server.tasks import queries
+from piecework.server.tasks.snapshots import Snapshot, Snapshots
 from piecework.server.tasks.state import Streamed, TaskState
+from piecework.server.tasks.views import TaskHeader, task_view
 from piecework_schemas import limits
 from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.tasks import FINISHED, Event, Task
@@ -97,12 +99,14 @@ class Watcher:
         self._streams = streams
         self._clock = clock
         self._database = database
+        self._snapshots = Snapshots(database)
         self._authenticator = authenticator
         self._watches: dict[str, list[_Watch]] = {}
         self._readers = asyncio.Semaphore(_WOKEN_READERS)
         self._closing = False
 
     async def start(self, signals: Signals, background: BackgroundJobs) -> None:
+        background.spawn(self._snapshots.run())
         await signals.listen("progress", self._wake)
         background.every(_POLL_SECONDS, self._poll_for_changes, name="Watcher._wake_those_behind")
 
@@ -119,8 +123,10 @@ class Watcher:
         until: Callable[[TaskState], bool] = is_at_rest,
     ) -> Task:
         """Return the task once `until` holds, or as it is after `seconds`."""
-        state = await self._state(watch := _Watch(caller, task_id), seconds, until)
-        return await self._view(watch, state)
+        snapshot = await self._wait(watch := _Watch(caller, task_id), seconds, until)
+        if (outputs := snapshot.outputs()) is not None:
+            return task_view(snapshot.row, snapshot.state, outputs)
+        return await self._view(watch, snapshot.state, snapshot.row)
 
     async def view(self, caller: Caller, task_id: str, state: TaskState) -> Task:
         """The task as of a state that this caller has already read."""
@@ -129,7 +135,7 @@ class Watcher:
     async def state(
         self, caller: Caller, task_id: str, seconds: float, until: Callable[[TaskState], bool]
     ) -> TaskState:
-        return await self._state(_Watch(caller, task_id), seconds, until)
+        return (await self._wait(_Watch(caller, task_id), seconds, until)).state
 
     async def events(
         self, caller: Caller, task_id: str, cursor: Cursor
@@ -138,25 +144,25 @@ class Watcher:
         give_up_at = loop_seconds() + limits.TASK_SECONDS
         with self._watching(watch := _Watch(caller, task_id)):
             # This refuses another account's task, before its channels are opened.
-            state: TaskState | None = await self._read(watch)
+            snapshot: Snapshot | None = await self._read(watch)
             with self._streams.reading(task_id, watch.wake_for_pieces) as channels:
                 while True:
                     event, watch.has_pieces = None, False
-                    if state:
-                        async for event in self._stored_events(watch, state, cursor, channels):
+                    if snapshot:
+                        async for event in self._stored_events(watch, snapshot, cursor, channels):
                             yield event
-                    if (state and is_finished(state)) or self._is_time_up(give_up_at):
+                    if (snapshot and is_finished(snapshot.state)) or self._is_time_up(give_up_at):
                         return
-                    state = None
+                    snapshot = None
                     for channel in list(channels.values()):
                         for event in cursor.read(channel, self._clock.now()):
                             yield event
                     if not event:
                         yield None
-                    state = await self._next_change(watch)
+                    snapshot = await self._next_change(watch)
 
-    async def _next_change(self, watch: _Watch) -> TaskState | None:
-        """Wait for anything new. Return the task's state only if that may have changed."""
+    async def _next_change(self, watch: _Watch) -> Snapshot | None:
+        """Wait for anything new. Read the task only if it may have changed."""
         await watch.sleep(_SILENCE_SECONDS)
         if watch.is_behind:
             return await self._read(watch)
@@ -164,21 +170,23 @@ class Watcher:
             await self._require_valid(watch)
         return None
 
-    async def _view(self, watch: _Watch, state: TaskState) -> Task:
+    async def _view(
+        self, watch: _Watch, state: TaskState, header: TaskHeader | None = None
+    ) -> Task:
         async with self._connection(watch) as connection:
             is_workflow = len(state.steps) > 1
             size_bytes = await queries.output_bytes(connection, watch.task_id) if is_workflow else 0
             if size_bytes <= limits.RESULT_BYTES:
-                return await queries.view_of(connection, watch.task_id, state)
+                return await queries.view_of(connection, watch.task_id, state, header)
         await reserve_result_memory(watch.caller.account_id, size_bytes)
         async with self._connection(watch) as connection:
-            return await queries.view_of(connection, watch.task_id, state)
+            return await queries.view_of(connection, watch.task_id, state, header)
 
     async def _stored_events(
-        self, watch: _Watch, state: TaskState, cursor: Cursor, channels: dict[int, Channel]
+        self, watch: _Watch, snapshot: Snapshot, cursor: Cursor, channels: dict[int, Channel]
     ) -> AsyncIterator[Event]:
         """Live events come before their attempt's end, and a text is whole before its step's."""
-        cursor.learn(state)
+        cursor.learn(state := snapshot.state)
         indexes: dict[str | None, int] = {s.shown.name: i for i, s in enumerate(state.steps)}
         for event in state.events[cursor.stored :]:
             index = indexes.get(event.step)
@@ -189,45 +197,48 @@ class Watcher:
                 for reset in cursor.drop_failed(index, step, event):
                     yield reset
                 if step.streamed and event.status == "completed":
-                    text = await self._unread_result(watch, step.streamed, cursor, index)
+                    text = await self._unread_result(watch, snapshot, step.streamed, cursor, index)
                     for delta in cursor.complete(index, step.shown, step.streamed, text, event.at):
                         yield delta
             yield cursor.advance(event, index)
 
     async def _unread_result(
-        self, watch: _Watch, streamed: Streamed, cursor: Cursor, index: int
+        self, watch: _Watch, snapshot: Snapshot, streamed: Streamed, cursor: Cursor, index: int
     ) -> str:
         """The result's text, unless the reader has had all of it."""
         if cursor.given_of(index, streamed) >= streamed.length:
             return ""
         if streamed.length > LARGE_BYTES:
             await reserve_result_memory(watch.caller.account_id, streamed.length)
-        async with self._connection(watch) as connection:
-            output = await queries.result_of(connection, watch.task_id, streamed.attempt_id)
+        if outputs := snapshot.outputs():
+            (output,) = outputs.values()
+        else:
+            async with self._connection(watch) as connection:
+                output = await queries.result_of(connection, watch.task_id, streamed.attempt_id)
         return str(output.get(streamed.field, ""))
 
-    async def _state(
+    async def _wait(
         self, watch: _Watch, seconds: float, until: Callable[[TaskState], bool]
-    ) -> TaskState:
+    ) -> Snapshot:
         give_up_at = loop_seconds() + seconds
         with self._watching(watch):
-            while not (until(state := await self._read(watch)) or self._is_time_up(give_up_at)):
-                del state  # It is larger than all else that a waiting request keeps here.
+            while not (
+                until((seen := await self._read(watch)).state) or self._is_time_up(give_up_at)
+            ):
+                del seen  # It is larger than all else that a waiting request keeps here.
                 await watch.sleep(give_up_at - loop_seconds())
-        return state
+        return seen
 
     def _is_time_up(self, give_up_at: float) -> bool:
         return self._closing or loop_seconds() >= give_up_at
 
-    async def _read(self, watch: _Watch) -> TaskState:
+    async def _read(self, watch: _Watch) -> Snapshot:
         if watch.has_slept:
             await self._require_valid(watch)
-        async with self._connection(watch) as connection:
-            watch.is_behind = False
-            state, watch.revision = await queries.revised_state_of(
-                connection, watch.caller, watch.task_id
-            )
-        return state
+        watch.is_behind = False
+        snapshot = await self._snapshots.of(watch.caller, watch.task_id)
+        watch.revision = snapshot.revision
+        return snapshot
 
     async def _require_valid(self, watch: _Watch) -> None:
         watch.validated_at = loop_seconds()

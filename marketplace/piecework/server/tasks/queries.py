@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, func, select, text, true
+from sqlalchemy import ColumnElement, Row, and_, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
@@ -16,7 +16,7 @@ from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.shared_values import RawFields
 from piecework.server.tasks.state import PAID, Fields, TaskState
-from piecework.server.tasks.views import paid_for, task_view
+from piecework.server.tasks.views import TaskHeader, paid_for, task_view
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
@@ -24,7 +24,7 @@ from piecework_schemas.tasks import Task, TaskSummary
 
 #: The columns of a `TaskHeader`.
 HEADER = tasks.c["id", "trace_id", "metadata", "created_at"]
-_IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
+IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
 # A join could be planned as a scan of every task, so this uses a subquery.
 _CHANGED = text("""
     SELECT id
@@ -33,10 +33,21 @@ _CHANGED = text("""
 """)
 
 
+def _shared_with(caller: Caller) -> dict[str, str]:
+    """The columns in which a task must match a caller who is to see it.
+
+    The operator sees every task. Other callers see only their own.
+    """
+    return {} if caller.operator else {"account_id": caller.account_id}
+
+
 def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
-    """The operator sees every task. Other callers see only their own."""
-    mine = true() if caller.operator else tasks.c.account_id == caller.account_id
-    return and_(tasks.c.id == task_id, mine)
+    mine = (tasks.c[name] == value for name, value in _shared_with(caller).items())
+    return and_(tasks.c.id == task_id, *mine)
+
+
+def is_visible(caller: Caller, row: Row[*tuple[Any, ...]]) -> bool:
+    return all(getattr(row, name) == value for name, value in _shared_with(caller).items())
 
 
 def in_trace(trace_id: str) -> ColumnElement[bool]:
@@ -55,20 +66,13 @@ def no_such_task(task_id: str) -> NotFound:
 
 
 async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) -> TaskState:
-    state, _ = await revised_state_of(connection, caller, task_id)
-    return state
-
-
-async def revised_state_of(
-    connection: AsyncConnection, caller: Caller, task_id: str
-) -> tuple[TaskState, int]:
-    """The state and its revision, which `changed_since` takes."""
-    query = select(tasks.c.state, tasks.c.revision).where(visible(caller, task_id))
-    if not (row := (await connection.execute(query)).first()):
+    if not (
+        stored := await connection.scalar(select(tasks.c.state).where(visible(caller, task_id)))
+    ):
         raise no_such_task(task_id)
-    if len(row.state) > LARGE_BYTES:
+    if len(stored) > LARGE_BYTES:
         await pace()
-    return wire.load(row.state, TaskState), row.revision
+    return wire.load(stored, TaskState)
 
 
 async def changed_since(
@@ -79,18 +83,22 @@ async def changed_since(
     return list(await connection.scalars(_CHANGED, {"ids": ids, "revisions": revisions}))
 
 
-async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
+async def view_of(
+    connection: AsyncConnection, task_id: str, state: TaskState, header: TaskHeader | None = None
+) -> Task:
     """If the results together exceed `RESULT_BYTES`, the large ones stay `msgspec.Raw`."""
     outputs: dict[str, Fields] = {}
     if any(step.shown.status in PAID for step in state.steps):
         outputs = (await outputs_of(connection, [task_id], limits.RESULT_BYTES))[task_id]
-    heading = (await connection.execute(select(*HEADER).where(tasks.c.id == task_id))).one()
-    return task_view(heading, state, paid_for(state, outputs))
+    header = (
+        header or (await connection.execute(select(*HEADER).where(tasks.c.id == task_id))).one()
+    )
+    return task_view(header, state, paid_for(state, outputs))
 
 
 async def output_bytes(connection: AsyncConnection, task_id: str) -> int:
     total = select(func.sum(size_of(attempts.c.output)))
-    return await connection.scalar(total.where(attempts.c.task_id == task_id, _IS_RESULT)) or 0
+    return await connection.scalar(total.where(attempts.c.task_id == task_id, IS_RESULT)) or 0
 
 
 async def outputs_of(
@@ -100,7 +108,7 @@ async def outputs_of(
     documents = if_small(attempts.c.output, LARGE_BYTES), size_of(attempts.c.output)
     query = select(*attempts.c["task_id", "id", "step_id"], *documents)
     rows = (
-        await connection.execute(query.where(attempts.c.task_id.in_(task_ids), _IS_RESULT))
+        await connection.execute(query.where(attempts.c.task_id.in_(task_ids), IS_RESULT))
     ).all()
     is_too_much = len(rows) > 1 and sum(row.output_bytes for row in rows) > most_decoded_bytes
     outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
@@ -122,7 +130,7 @@ async def outputs_of(
 async def result_of(connection: AsyncConnection, task_id: str, attempt_id: str) -> Fields:
     """One attempt's verified result. It is empty once the task has been erased."""
     attempt = (attempts.c.task_id == task_id) & (attempts.c.id == attempt_id)
-    output = await connection.scalar(select(attempts.c.output).where(attempt, _IS_RESULT))
+    output = await connection.scalar(select(attempts.c.output).where(attempt, IS_RESULT))
     await pace()
     return wire.load(output or b"{}", Fields)
 

@@ -238,6 +238,8 @@ HEAD_CHARS = 16 * KIB
 # Gateways
 #: The protocol has no pages. A model that is not listed works all the same.
 LISTED_MODELS = 1_000
+#: Each is read from the database.
+ITEM_REFERENCES = 200
 GATEWAY_NAMES = 5_000
 COERCION_STEPS = 20_000
 CONTEXT_CHARS = 200

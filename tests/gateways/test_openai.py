@@ -98,7 +98,7 @@ async def test_errors_have_openais_shape_and_say_whether_to_retry(market, seller
         assert await refusal(complete(client, model="text.cut")) == (422, "invalid_input", "false")
         assert await refusal(complete(client, n=2)) == (400, "invalid_request", "false")
         assert await refusal(complete(client, **capped)) == (422, "price_above_cap", "false")
-        other = client.responses.create(model="text.cut", input="Hi")
+        other = client.embeddings.create(model="text.cut", input="Hi")
         assert await refusal(other) == (404, "not_found", "false")
         status, _, retry = await refusal(complete(client, stream=True))
         assert (status, retry) == (502, "false")

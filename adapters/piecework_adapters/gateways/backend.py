@@ -161,14 +161,34 @@ class UnkeyedRequest(Struct, frozen=True, kw_only=True):
     patience_seconds: float = 0
     #: The name by which the client can cancel this request.
     request_id: str | None = None
-    #: The raw body, which tells this request from others that order the same task.
-    body: bytes = b""
     #: Whether the client says that it has tried to send this request before.
     is_retry: bool = False
     #: Whether a model may send it again, rather than wait for a task that has not finished.
     may_repeat: bool = False
     #: The ids of the latest tasks that the client is known to have received.
     received: tuple[str, ...] = ()
+    #: For a client that does not mark its retries: how long after a lost answer it sends each.
+    retry_seconds: tuple[int, ...] = ()
+    #: Whether such a retry may have a task's result, though it might be a second order.
+    may_share: bool = False
+
+
+class ResponseRecord(Struct, omit_defaults=True):
+    """What is stored with an order, to show or continue it in OpenAI's Responses API."""
+
+    #: The output that is its text. Without one, the text is all outputs as JSON.
+    text_field: str | None = None
+    previous_id: str | None = None
+    is_background: bool = False
+    file_fields: tuple[str, ...] = ()
+    #: Where its `message` is a transcript, the offset of what follows the instructions.
+    transcript_start: int | None = None
+
+
+class StoredOrder(Struct, frozen=True):
+    id: str
+    request: TaskRequest
+    record: ResponseRecord | None
 
 
 class CatalogView(Protocol):
@@ -216,10 +236,24 @@ class Threads(Protocol):
         """Whether the conversation has had so many turns, and its agent keeps a state for it."""
 
 
+class Responses(Protocol):
+    """The caller's earlier tasks, as OpenAI's Responses API needs them."""
+
+    async def order(self, task_id: str) -> StoredOrder | None:
+        """None once it has been erased."""
+
+    async def last_answered(self, conversation: str) -> StoredOrder | None: ...
+    async def turn_to_follow(self, task_id: str) -> str:
+        """The `after` of a reply to this turn, which passes over later turns that failed."""
+
+    async def erase(self, task_id: str) -> None: ...
+
+
 class GatewayBackend(Protocol):
     catalog: CatalogView
     files: FileAccessor
     threads: Threads
+    responses: Responses
     #: Where clients reach the marketplace, with no slash at the end.
     origin: str
     currency: str
@@ -239,11 +273,14 @@ class GatewayBackend(Protocol):
         *,
         is_relayed: bool = False,
         on_accepted: Callable[[str], None] | None = None,
+        digest: str | None = None,
+        record: ResponseRecord | None = None,
     ) -> Task:
         """With the caller's own idempotency key, the task goes on if the caller hangs up.
 
         `is_relayed` is for a protocol that cannot take a piece back: the wait ends at the first,
         and no other attempt follows one that has shown any. `on_accepted` is told the task's id.
+        `digest` tells which requests are the same, where the task request itself cannot.
         """
 
     async def give_up(self, request_id: str) -> None:

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible gateway, which serves each capability as a chat model."""
+"""The OpenAI-compatible gateway, which serves each capability as a model of two APIs."""

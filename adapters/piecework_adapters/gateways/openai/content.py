@@ -1,13 +1,17 @@
-"""A completion's content, sent in pieces as its agent writes one of the outputs."""
+"""An answer's text, whole or in pieces as its agent writes one of the outputs."""
 
 from piecework_adapters.gateways.backend import Json
 from piecework_adapters.gateways.payloads import as_json
 from piecework_schemas.tasks import Event
 
 
-class StreamedContent:
-    """The content is the text output where there is one, and otherwise all outputs as JSON."""
+def content_of(output: Json, text_field: str | None) -> str:
+    """The text output where there is one, and otherwise all outputs as JSON."""
+    text: str | None = output.get(text_field) if text_field else None
+    return as_json(output) if text is None else text
 
+
+class StreamedContent:
     def __init__(self, text_field: str | None) -> None:
         self._text_field = text_field
         self._field = ""

@@ -18,19 +18,20 @@ if TYPE_CHECKING:
 #: How many of the latest identical orders are looked at.
 EARLIER_TASKS = 50
 
-_HAS_UNDELIVERED = """
+_HAS_CLAIMABLE = """
     SELECT EXISTS (
         SELECT FROM (
-            SELECT delivered, abandoned_at, adoptions, created_at FROM tasks
+            SELECT delivered, abandoned_at, adoptions, created_at, finished_at FROM tasks
             WHERE account_id = asked.account_id
               AND idempotency_key BETWEEN asked.first_key AND asked.last_key
-            ORDER BY idempotency_key DESC LIMIT $5
+            ORDER BY idempotency_key DESC LIMIT $6
         ) AS earlier
         WHERE NOT delivered
           AND (abandoned_at IS NOT NULL OR adoptions > 0 OR created_at <= asked.made_before)
+          OR finished_at > asked.finished_after
     )
-    FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[])
-        WITH ORDINALITY AS asked (account_id, first_key, last_key, made_before)
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[])
+        WITH ORDINALITY AS asked (account_id, first_key, last_key, made_before, finished_after)
     ORDER BY ordinality
 """
 _DELIVER = "UPDATE tasks SET delivered = true WHERE id = ANY($1) AND NOT delivered RETURNING id"
@@ -42,6 +43,8 @@ class KeyRange(NamedTuple):
     last_key: str
     #: A later task that nobody has given up is taken to have a request that waits for it.
     made_before: datetime
+    #: If set, a task that finished after it counts even though it was delivered.
+    finished_after: datetime | None = None
 
 
 @dataclass(slots=True)
@@ -57,7 +60,7 @@ class Deliveries:
         background.spawn(self._lookups.run())
         background.spawn(self._marks.run())
 
-    async def has_undelivered(self, keys: KeyRange) -> bool:
+    async def has_claimable(self, keys: KeyRange) -> bool:
         return await self._lookups.submit(keys, 0)
 
     async def mark(self, task_id: str) -> bool:
@@ -69,7 +72,7 @@ class Deliveries:
 
 
 async def _look_up(connection: "Driver", batch: list[KeyRange]) -> list[bool]:
-    rows = await connection.fetch(_HAS_UNDELIVERED, *zip(*batch, strict=True), EARLIER_TASKS)
+    rows = await connection.fetch(_HAS_CLAIMABLE, *zip(*batch, strict=True), EARLIER_TASKS)
     return [row[0] for row in rows]
 
 

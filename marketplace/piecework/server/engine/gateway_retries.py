@@ -2,7 +2,8 @@
 
 Such a client cannot ask for its task again. If it gives up before it has been told of its task, the
 task is abandoned: it is cancelled, unless the client comes back in time or its effects have begun.
-One that is not cancelled goes to the next identical request. A task is delivered only once.
+One that is not cancelled goes to the next identical request. A task is delivered only once,
+except to a client that does not mark its retries, just when it would send one.
 
 Identical requests find each other's tasks by a fingerprint at the start of the idempotency key.
 """
@@ -27,7 +28,7 @@ from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine import leases
 from piecework.server.engine.deliveries import EARLIER_TASKS, Deliveries, KeyRange
 from piecework.server.engine.intake import Intake
-from piecework.server.engine.orders import Submission, digest_of
+from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import Watcher
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.tasks.state import TaskState
@@ -47,6 +48,8 @@ _UNCLAIMED = timedelta(seconds=5)
 _SHORTEST_TIME_OUT_SECONDS = 4
 #: The part of that time-out for which its next identical request is kept waiting.
 _SHARE_OF_TIME_OUT = 0.7
+#: How much later than it is due an unmarked retry is still taken for one.
+_RETRY_LAG_SECONDS = 1.5
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 60
 _ANY_TIME = datetime.max.replace(tzinfo=UTC)
@@ -141,7 +144,7 @@ class _Order:
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
         exactly = KeyRange(self._submission.caller.account_id, key, key, _ANY_TIME)
-        is_known = await self._deps.deliveries.has_undelivered(exactly)
+        is_known = await self._deps.deliveries.has_claimable(exactly)
         is_resent = is_known and await self._set(key, abandoned_at=_WANTED)
         keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
         try:
@@ -161,9 +164,9 @@ class _Order:
 
     async def _by_fingerprint(self) -> Task:
         """Repeats if the task that it joined was cancelled, or delivered to another request."""
-        submission, body = self._submission, self._unkeyed.body
-        identity = f"{submission.caller.key_id} {digest_of(submission.request)} ".encode()
-        fingerprint = "call" + sha256(identity + body).hexdigest()
+        submission = self._submission
+        identity = f"{submission.caller.key_id} {submission.request_digest()} ".encode()
+        fingerprint = "call" + sha256(identity).hexdigest()
         for _ in range(EARLIER_TASKS):
             if earlier := await self._take_over(fingerprint):
                 key, seconds = earlier.idempotency_key, self._seconds_left()
@@ -173,6 +176,8 @@ class _Order:
                 task = await self._while_wanted(key, waiting)
                 if task.status == "cancelled":
                     continue
+                if earlier.delivered:
+                    return task
             else:
                 key = new_id(fingerprint, self._deps.clock.now())
                 task = await self._while_wanted(key, self._submit(key))
@@ -192,7 +197,7 @@ class _Order:
     async def _take_over(self, fingerprint: str) -> _Earlier | None:
         """Claims an identical request's task that nobody waits for. None means: order anew."""
         has_paused, keys = False, self._keys_like(fingerprint)
-        if not (self._unkeyed.is_retry or await self._deps.deliveries.has_undelivered(keys)):
+        if not (self._unkeyed.is_retry or await self._deps.deliveries.has_claimable(keys)):
             return None
         while True:
             earlier, now = await self._earlier(keys), self._deps.clock.now()
@@ -203,6 +208,10 @@ class _Order:
                     row.idempotency_key, is_unchanged, abandoned_at=_WANTED
                 ):
                     return row
+            if earlier and self._may_have_lost(earlier[0], now):
+                if not self._unkeyed.may_share:
+                    raise _already_ordered("This looks like a retry", earlier[0].id)
+                return earlier[0]
             if self._unkeyed.is_retry:
                 if not (undelivered and self._seconds_left()):
                     self._require_new_request(earlier)
@@ -216,26 +225,30 @@ class _Order:
     def _is_free(self, row: _Earlier, now: datetime) -> bool:
         """Until an abandoned task's time is up, it is kept for its own client's retry."""
         if row.abandoned_at:
-            return self._unkeyed.is_retry or bool(row.abandoned_at <= now)
+            may_be_retry = self._unkeyed.is_retry or self._unkeyed.retry_seconds
+            return bool(may_be_retry or row.abandoned_at <= now)
         return bool(row.adoptions > 0 or (row.finished_at and row.finished_at < now - _UNCLAIMED))
+
+    def _may_have_lost(self, row: _Earlier, now: datetime) -> bool:
+        """Whether this request comes just when its client would retry a lost answer."""
+        if not (row.delivered and row.finished_at):
+            return False
+        seconds = (now - row.finished_at).total_seconds()
+        return any(0 <= seconds - due < _RETRY_LAG_SECONDS for due in self._unkeyed.retry_seconds)
 
     def _require_new_request(self, earlier: list[_Earlier]) -> None:
         """Refuses a retry that may have lost its answer, or may never have arrived before."""
         if earlier and earlier[0].id not in self._unkeyed.received:
-            raise Conflict(
-                f"This is a retry, and an identical request has had the task {earlier[0].id}. "
-                "Nothing more was run or charged. If that answer was lost, get it at "
-                f"/v1/tasks/{earlier[0].id}. If you want a second task, send the request again. "
-                "An idempotency key with each request avoids this."
-            )
+            raise _already_ordered("This is a retry", earlier[0].id)
 
     def _keys_like(self, fingerprint: str) -> KeyRange:
-        now = self._deps.clock.now()
+        now, due = self._deps.clock.now(), self._unkeyed.retry_seconds
         return KeyRange(
             self._submission.caller.account_id,
             new_id(fingerprint, now - _RETRY_WINDOW),
             new_id(fingerprint, now + _RETRY_WINDOW),
             now - _DISCONNECT_DELAY,
+            now - timedelta(seconds=max(due) + _RETRY_LAG_SECONDS) if due else None,
         )
 
     async def _earlier(self, keys: KeyRange) -> list[_Earlier]:
@@ -354,6 +367,14 @@ def _request_name(caller: Caller, request_id: str) -> str:
 def _should_keep_running(state: TaskState) -> bool:
     """A question that gets no reply is free. Effects that have begun must not be ordered again."""
     return state.status == "input_required" or any(step.exposed for step in state.steps)
+
+
+def _already_ordered(reason: str, task_id: str) -> Conflict:
+    return Conflict(
+        f"{reason}, and an identical request has had the task {task_id}. Nothing more was run or "
+        f"charged. If that answer was lost, get it at /v1/tasks/{task_id}. If you want a second "
+        "task, send the request again. An idempotency key with each request avoids this."
+    )
 
 
 def _gone() -> NoReturn:

@@ -383,6 +383,7 @@ class Intake:
             free_listing_ids=free,
             parent=parent,
             hops=submission.hops,
+            response=submission.response,
             lineage=self.recorder.trace_context_for(submission.traceparent),
             created_at=now,
         )

@@ -17,6 +17,7 @@ from piecework.server.memory import turns
 from piecework.server.pacing import pace
 from piecework.server.tasks import queries
 from piecework.server.tasks.state import Order, Parent
+from piecework_adapters.gateways.backend import ResponseRecord
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
@@ -54,12 +55,18 @@ class Submission(Struct, frozen=True):
     is_relayed: bool = False
     #: Told the task's id as soon as there is one, before the wait.
     on_accepted: Callable[[str], None] | None = None
+    #: A gateway's digest of what it was sent, which stands in for that of `request`.
+    digest: str | None = None
+    response: ResponseRecord | None = None
+
+    def request_digest(self) -> str:
+        return self.digest or digest_of(self.request)
 
     def identity(self) -> RequestIdentity:
         return RequestIdentity(
             key_id=self.caller.key_id,
             idempotency_key=self.idempotency_key,
-            request_digest=digest_of(self.request) if self.idempotency_key else None,
+            request_digest=self.request_digest() if self.idempotency_key else None,
             quote_id=self.request.quote,
             a2a_listing=self.a2a_listing,
             a2a_context=self.a2a_context,
@@ -92,16 +99,21 @@ class Orders:
 
     async def request_of(self, caller: Caller, task_id: str) -> TaskRequest:
         caller.require("read")
+        if not (order := await self.order_of(caller, task_id)):
+            raise NotFound(
+                "This task's request was erased. Only its steps and its receipt are left."
+            )
+        return replace(as_asked(order.request), after=None)
+
+    async def order_of(self, caller: Caller, task_id: str) -> Order | None:
+        """None once it has been erased."""
+        caller.require("read", "buy")
         async with self._database.connection() as connection:
             query = select(tasks.c.order).where(queries.visible(caller, task_id))
             if not (row := (await connection.execute(query)).first()):
                 raise queries.no_such_task(task_id)
-        if row.order is None:
-            raise NotFound(
-                "This task's request was erased. Only its steps and its receipt are left."
-            )
         await pace()
-        return replace(as_asked(wire.load(row.order, Order).request), after=None)
+        return None if row.order is None else wire.load(row.order, Order)
 
     async def quote_of(self, caller: Caller, quote_id: str) -> QuotedRequest:
         caller.require("read")
@@ -141,6 +153,20 @@ class Orders:
         """The id of the last task in the conversation of a task that the caller has read."""
         async with self._database.connection() as connection:
             return await turns.latest(connection, turns.beside(task_id))
+
+    async def last_answered(self, caller: Caller, conversation: str) -> str | None:
+        """The id of the conversation's last turn that completed."""
+        answered = turns.unhired(caller.account_id, conversation) & (tasks.c.status == "completed")
+        async with self._database.connection() as connection:
+            return await turns.latest(connection, answered)
+
+    async def turn_to_follow(self, task_id: str) -> str:
+        """The last turn of this task's conversation, if all since it failed. Otherwise itself."""
+        has_not_failed = tasks.c.status.not_in(("failed", "cancelled"))
+        async with self._database.connection() as connection:
+            last = await turns.latest(connection, turns.beside(task_id))
+            counted = await turns.latest(connection, turns.beside(task_id) & has_not_failed)
+        return last if last and counted == task_id else task_id
 
     async def own_request(self, caller: Caller, task_id: str) -> TaskRequest | None:
         """Like `request_of`, but None if the task is another account's, or was erased."""

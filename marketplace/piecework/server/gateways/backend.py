@@ -16,6 +16,7 @@ from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
 from piecework.server.gateways.catalog_view import CallerCatalog
+from piecework.server.gateways.responses import StoredResponses
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.http.problems import known_error
 from piecework.server.http.request import ApiRequest
@@ -25,6 +26,8 @@ from piecework_adapters.gateways.backend import (
     CatalogView,
     FileAccessor,
     Json,
+    ResponseRecord,
+    Responses,
     Thread,
     Threads,
     UnkeyedRequest,
@@ -60,6 +63,7 @@ class ServerBackend:
             market.file_access, market.catalog, lambda: call.caller
         )
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
+        self.responses: Responses = StoredResponses(call)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
         self.has_own_wait = says_wait = "wait" in (call.header(b"prefer") or "").lower()
@@ -88,6 +92,8 @@ class ServerBackend:
         *,
         is_relayed: bool = False,
         on_accepted: Callable[[str], None] | None = None,
+        digest: str | None = None,
+        record: ResponseRecord | None = None,
     ) -> Task:
         passed = hops.hops_in(self._call.headers.get(hops.HEADER))
         submission = Submission(
@@ -98,6 +104,8 @@ class ServerBackend:
             hops=passed,
             is_relayed=is_relayed,
             on_accepted=on_accepted,
+            digest=digest,
+            response=record,
         )
         if thread:
             submission = replace(submission, a2a_listing=thread.listing, a2a_context=thread.context)

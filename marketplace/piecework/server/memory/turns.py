@@ -32,6 +32,10 @@ def named(account_id: str, name: str) -> ColumnElement[bool]:
     return and_(tasks.c.account_id == account_id, tasks.c.conversation.in_(keys))
 
 
+def unhired(account_id: str, name: str) -> ColumnElement[bool]:
+    return and_(tasks.c.account_id == account_id, tasks.c.conversation == _key(name, 0))
+
+
 def beside(task_id: str) -> ColumnElement[bool]:
     """The turns that are in the same queue as this task, including the task itself."""
     own = tasks.alias()

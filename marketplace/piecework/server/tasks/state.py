@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from piecework.server.telemetry.context import TraceContext
+from piecework_adapters.gateways.backend import ResponseRecord
 from piecework_metering.rating import NO_USAGE, Usage
 from piecework_routing.derivation.experience import DerivationTrace
 from piecework_routing.ranking.results import RankingSummary
@@ -156,6 +157,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0
+    #: Set for a stored response of OpenAI's Responses API.
+    response: ResponseRecord | None = None
     #: Its OpenTelemetry trace context, if tracing is on.
     lineage: TraceContext | None = None
     created_at: datetime

@@ -8,10 +8,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import func, select, text, update
+from sqlalchemy import select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -40,6 +40,11 @@ Reload = Callable[[AsyncConnection, Collection[str] | None], Awaitable[None]]
 _POLL_SECONDS = 0.5
 #: PostgreSQL's driver takes 32,767 parameters a statement.
 _IDS_PER_RELOAD = 10_000
+#: The latest revision, and that of one item, which can only rise.
+_REVISIONS = text("""
+    SELECT (SELECT max(revision) FROM changes),
+           (SELECT revision FROM changes WHERE kind = :kind AND id = :id)
+""")
 
 
 class Change(Struct):
@@ -61,6 +66,10 @@ class Change(Struct):
 class ReplicatedCache:
     def __init__(self, database: Database, signals: Signals) -> None:
         self.revision = 0
+        #: Set if the database has lost a change that is in the cache, as after a failover to a
+        #: replica that was behind. Nothing but loading everything again puts that right.
+        self.is_ahead = asyncio.Event()
+        self._newest: dict[str, Any] = {"kind": "", "id": "", "revision": 0}
         self._database = database
         self._signals = signals
         self._followers: list[tuple[Kind, Reload]] = []
@@ -76,6 +85,10 @@ class ReplicatedCache:
             # Building a large catalog can outlast that limit, and reading blocks nobody.
             await connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
             self.revision = (await connection.execute(select(deployment.c.revision))).scalar_one()
+            newest = await connection.execute(
+                select(changes).order_by(changes.c.revision.desc()).limit(1)
+            )
+            self._newest = dict(newest.mappings().first() or self._newest)
             for _, reload in self._followers:
                 await reload(connection, None)
         refresh_soon = background.every(_POLL_SECONDS, self.refresh, name="Mirror.refresh")
@@ -83,9 +96,11 @@ class ReplicatedCache:
 
     async def refresh(self) -> bool:
         """Catch up, and say whether there was anything new."""
-        before = self.revision
+        before, newest = self.revision, self._newest
         async with self._database.connection() as connection:
-            latest = (await connection.execute(select(func.max(changes.c.revision)))).scalar()
+            latest, of_newest = (await connection.execute(_REVISIONS, newest)).one()
+        if (of_newest or 0) < newest["revision"]:
+            self.is_ahead.set()
         if (latest or 0) > self.revision:
             # In one snapshot, so that no listing is newer than the fields that it names.
             async with self._reading, self._database.snapshot() as connection:
@@ -114,7 +129,8 @@ class ReplicatedCache:
         revision = self.revision
         for row in news:
             changed[row.kind].append(row.id)
-            revision = max(revision, row.revision)
+            if row.revision > revision:
+                revision, self._newest = row.revision, row._asdict()
         for kind, reload in self._followers:
             ids = changed[kind]
             for start in range(0, len(ids), _IDS_PER_RELOAD):

@@ -33,11 +33,15 @@ async def open_marketplace(
     await require_confined(settings)
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(reachable(settings.database_url))
-        async with database.transaction() as connection:
+        async with (
+            database.primary.watched(lets_replica_lag=True),
+            database.transaction() as connection,
+        ):
             await schema.upgrade(connection)
             deployment = await establish(connection, settings, clock.now())
             await require_same_mode(connection, settings.stripe_key)
             await accounts.establish_operator(connection, clock.now())
+        await stack.enter_async_context(database.primary.watched())
         marketplace = Marketplace(settings, database, deployment, clock, random, listens_at)
         await _start(marketplace, stack)
         yield marketplace

@@ -5,19 +5,33 @@ Run as a module, it is an additional worker on the first worker's socket.
 
 import asyncio
 import errno
+import logging
 import os
 import resource
 import socket
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from random import Random
+from typing import Any
 
 import uvicorn
+from litestar import Request, Response
 
+from piecework.sdk.agent.concurrency import race
 from piecework.server.admission.connections import HttpConnection
 from piecework.server.app import all_routes, create_app
-from piecework.server.clock import Clock
+from piecework.server.clock import Clock, loop_seconds
+from piecework.server.db.connections import DatabaseAway
+from piecework.server.db.database import is_outage, require_primary
+from piecework.server.http.problems import response_to
 from piecework.server.lifecycle import open_marketplace
 from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.worker_group import SOLE_WORKER, WorkerSlot
@@ -25,7 +39,9 @@ from piecework.server.processes import children, die_with_parent, freeze_gc, run
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
 from piecework_routing.ranking.results import Capacity
-from piecework_schemas.errors import Conflict
+from piecework_schemas.errors import Conflict, TryLater
+
+log = logging.getLogger(__spec__.name)
 
 _BACKLOG = 4096
 #: libuv accepts one connection per descriptor in each loop iteration, and those are long under
@@ -35,9 +51,18 @@ _ACCEPTS_AT_ONCE = 32
 _KEEP_ALIVE_SECONDS = 75
 _LAST_ANSWERS_SECONDS = 3
 _ROLL_CALL_SECONDS = 1
+_RETRY_SECONDS, _REMINDER_SECONDS = 0.5, 30
+_NETWORK_ERRORS = (ConnectionError, TimeoutError)
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command handles signals, because it has more to stop than this server."""
+        yield
+
+
+class _Server(_Uvicorn):
     def __init__(self, market: Marketplace) -> None:
         super().__init__(_config(market))
         self._market = market
@@ -45,11 +70,6 @@ class _Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         """Returns True to stop accepting requests."""
         return await super().on_tick(counter) or self._market.runner.is_draining
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """The command handles signals, because it has more to stop than this server."""
-        yield
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -105,6 +125,68 @@ async def _await_roll_call(market: Marketplace) -> None:
         await asyncio.sleep(_ROLL_CALL_SECONDS)
 
 
+async def keep_serving(
+    settings: Settings,
+    listener: socket.socket,
+    slot: WorkerSlot,
+    stop: asyncio.Event,
+    beside: Callable[[Marketplace], AbstractAsyncContextManager[None]],
+) -> None:
+    """Serves until `stop`, whenever the database is there. `beside` runs while it does."""
+    while not stop.is_set():
+        async with AsyncExitStack() as stack:
+            try:
+                await require_primary(settings.database_url)
+                own = stack.enter_context(listener.dup())
+                market = await stack.enter_async_context(serving(settings, own, slot=slot))
+            except Exception as error:
+                if not _is_databases_absence(error):
+                    raise
+                await race(stop.wait(), _await_database(settings, listener))
+                continue
+            await stack.enter_async_context(beside(market))
+            freeze_gc()
+            await race(stop.wait(), market.cache.is_ahead.wait())
+            if stop.is_set():
+                log.info("Stopping. Tasks have up to %g s to finish.", settings.drain_seconds)
+                listener.close()
+            else:
+                log.warning("The database has lost commits, so the server starts afresh.")
+
+
+def _is_databases_absence(error: Exception) -> bool:
+    is_about_files = isinstance(error, OSError) and not isinstance(error, _NETWORK_ERRORS)
+    return isinstance(error, DatabaseAway) or (is_outage(error) and not is_about_files)
+
+
+async def _await_database(settings: Settings, listener: socket.socket) -> None:
+    """Meanwhile the port answers, so that probes and customers are not left hanging."""
+    config = uvicorn.Config(
+        _answer_while_waiting, ws="none", lifespan="off", log_config=None, access_log=False
+    )
+    server, say_again_at = _Uvicorn(config), 0.0
+    served = asyncio.create_task(server.serve([listener.dup()]))
+    try:
+        while True:
+            await asyncio.sleep(_RETRY_SECONDS)
+            try:
+                return await require_primary(settings.database_url)
+            except DatabaseAway as away:
+                if loop_seconds() >= say_again_at:
+                    log.warning("Waiting for the database. %s", away.detail)
+                    say_again_at = loop_seconds() + _REMINDER_SECONDS
+    finally:
+        server.should_exit = True
+        await served
+
+
+async def _answer_while_waiting(scope: Any, receive: Any, send: Any) -> None:
+    waiting = TryLater("The marketplace is waiting for its database. Try again shortly.")
+    is_probe = scope["path"] == "/livez"
+    response = Response({"status": "ok"}) if is_probe else response_to(waiting)
+    await response.to_asgi_response(None, Request(scope))(scope, receive, send)
+
+
 def _config(market: Marketplace) -> uvicorn.Config:
     return uvicorn.Config(
         create_app(market),
@@ -147,9 +229,7 @@ async def _work(stop: asyncio.Event) -> None:
     listener = socket.socket(fileno=int(descriptor))
     slot = WorkerSlot(group_id, int(group_size), int(number))
     start_logging(settings := Settings.from_environment(os.environ))
-    async with serving(settings, listener, slot=slot):
-        freeze_gc()
-        await stop.wait()
+    await keep_serving(settings, listener, slot, stop, lambda _: nullcontext())
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from piecework.server.settings import Settings
 from piecework.server.shared_settings import check_variables
 from piecework_schemas.errors import Conflict, PieceworkError
 
-_CONNECTIONS_A_PROCESS = 12
+_CONNECTIONS_A_PROCESS = 13
 _SKEW_SECONDS = 60
 _FACTS = text("""
     SELECT current_setting('server_version_num')::int / 10000 AS major,

@@ -24,7 +24,7 @@ from piecework.server.bus.authority import new_deployment
 from piecework.server.db.schema import release
 from piecework.server.embedded.daemon import CannotStart
 from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
-from piecework.server.main import extra_workers, listen, serving, url_of
+from piecework.server.main import extra_workers, keep_serving, listen, serving, url_of
 from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.worker_group import WorkerSlot
 from piecework.server.processes import freeze_gc, run_until_signalled
@@ -42,20 +42,16 @@ _INTERACTIVE_LOGGING = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
     settings, slot = _configure(home, os.environ), WorkerSlot.first_of(workers)
 
-    async def main(listener: socket.socket, stop: asyncio.Event) -> None:
-        async with (
-            serving(settings, listener, slot=slot) as first,
-            extra_workers(first, listener),
-        ):
-            freeze_gc()
+    @asynccontextmanager
+    async def beside(first: Marketplace) -> AsyncIterator[None]:
+        async with extra_workers(first, listener):
             _announce(url_of(listener), home)
             click.echo(f"\n{payment_setup(settings, first.shared.current).summary}")
             log.info("Piecework %s is serving at %s", release(), url_of(listener))
-            await stop.wait()
-            log.info("Stopping. Tasks have up to %g s to finish.", settings.drain_seconds)
+            yield
 
     with listen(host, port) as listener:
-        run_until_signalled(partial(main, listener))
+        run_until_signalled(partial(keep_serving, settings, listener, slot, beside=beside))
     log.info("Stopped")
 
 

@@ -112,10 +112,10 @@ class Instance:
     async def _keep_renewing(self) -> None:
         while connection := self._connection:
             renew_seconds = connection.credentials.lifetime_seconds * _RENEW_AT_SHARE_OF_LIFETIME
-            await race(connection.lost.wait(), asyncio.sleep(renew_seconds))
-            if was_lost := connection.lost.is_set():
+            lost, silent = connection.lost.wait(), connection.fall_silent()
+            await race(lost, silent, asyncio.sleep(renew_seconds))
+            if was_lost := not connection.is_sound:
                 log.warning("%s lost its connection", self._name)
-                await self._uploads.close()
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS * random.uniform(0.5, 1))
             await self._connect()
             if was_lost:
@@ -135,17 +135,22 @@ class Instance:
             pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
 
     async def _replace_connection(self) -> None:
-        """Open the new connection before closing the old one, so that no message is lost."""
+        """Open the new connection before closing the old one, so that no message is lost.
+
+        An old one that was only slow has been heard again by then, and its uploads go on.
+        """
         old = self._connection
         instance = old.credentials.instance if old else None
         new = NatsConnection(
-            await self._client.credentials(self._name, self._version, instance=instance)
+            await self._client.credentials(self._name, self._version, instance=instance), old
         )
         await new.open(self._on_work, self._on_control, self._on_roll_call)
         self._connection = new
         self._workload.result_bytes = min(limits.RESULT_BYTES, new.max_bytes)
         self._hires.max_bytes = min(limits.TASK_BYTES, new.max_bytes)
         try:
+            if old and not old.is_sound:
+                await self._uploads.close()
             await self._outbox.repeat_all()
             await self._send_heartbeat()
         finally:

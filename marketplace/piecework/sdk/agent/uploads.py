@@ -82,6 +82,6 @@ class Uploads:
             if idle.credentials is main.credentials and not idle.lost.is_set():
                 return idle
             await idle.close()
-        connection = NatsConnection(main.credentials)
+        connection = NatsConnection(main.credentials, main)
         await connection.open_for_uploads()
         return connection

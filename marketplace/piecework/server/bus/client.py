@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import nats.errors
 from nats.aio.client import Client, Srv
-from nats.protocol.parser import Parser
 
-from piecework.sdk.agent.nats_connection import PreserveCancellation
+from piecework.sdk.agent.nats_connection import CountingParser, PreserveCancellation
 from piecework.server.bus.subjects import FROM_AGENTS
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ class BusClient(Client):
         self.on_agent_message: OnAgentMessage = lambda *_: False
         #: Called for each read that had messages for a subscription which has been cancelled.
         self.on_backlog: Callable[[], None] = lambda: None
-        self._ps = _Parser(self)
+        self._ps = self.parser = _Parser(self)
 
     # These two steps of an attempt to connect use `asyncio.wait_for`. In Python 3.11 it swallows a
     # cancellation that comes just as its work ends, and nats-py would then go on trying for ever.
@@ -50,6 +49,7 @@ class BusClient(Client):
     async def _process_connect_init(self) -> None:
         with PreserveCancellation():
             await super()._process_connect_init()
+        self.parser.reads += 1
 
     def _connect_command(self) -> bytes:
         """This runs on every reconnection too: NATS may be restarted without its configuration."""
@@ -58,7 +58,7 @@ class BusClient(Client):
         return super()._connect_command()
 
 
-class _Parser(Parser):
+class _Parser(CountingParser):
     """Frames messages itself, and leaves the protocol's other lines to nats-py.
 
     An agent chooses its messages' headers, reply subjects and the end of their subjects. nats-py
@@ -76,6 +76,7 @@ class _Parser(Parser):
         self._unread = bytearray()
 
     async def parse(self, data: bytes = b"") -> None:
+        self.reads += 1
         unread, subscriptions = self._unread, self._client._subs
         unread += data
         position, is_backlog = 0, False

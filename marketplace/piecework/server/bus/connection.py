@@ -13,7 +13,14 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from piecework.sdk.agent.nats_connection import NATS_ERRORS, PreserveCancellation, login_options
+from piecework.sdk.agent.concurrency import race
+from piecework.sdk.agent.nats_connection import (
+    NATS_ERRORS,
+    PreserveCancellation,
+    abort,
+    login_options,
+    silence_of,
+)
 from piecework.server.bus import subjects
 from piecework.server.bus.authority import Authority
 from piecework.server.bus.client import BusClient, NoLoginRequired
@@ -122,7 +129,7 @@ class Bus:
         echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
         await self.client.subscribe(echo, cb=self._note_echo)
         self.link_monitor.note_reply()
-        self._pinging = asyncio.create_task(self._keep_pinging(echo))
+        self._pinging = asyncio.create_task(self._watch_link(echo))
 
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
         """Send at most once. Whatever must arrive is repeated, or read from the database."""
@@ -165,18 +172,26 @@ class Bus:
                 if not self.client.is_closed:
                     await self.client.close()
 
+    async def _watch_link(self, echo: str) -> None:
+        await race(self._keep_pinging(echo), self._leave_silent_nodes())
+
     async def _keep_pinging(self, echo: str) -> None:
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            if not self.link_monitor.note_ping() and self.client.is_connected:
-                log.warning("NATS has stopped answering, so the server connects again")
+            if not self.link_monitor.note_ping():
                 self._abort()
             await self.publish(echo, b"")
 
+    async def _leave_silent_nodes(self) -> None:
+        """Sooner than for unanswered pings, which may only be behind other messages."""
+        while True:
+            await silence_of(self.client.parser)
+            self._abort()
+
     def _abort(self) -> None:
-        """Aborts the socket. nats-py would wait for its buffer to be sent, which never happens."""
-        if writer := getattr(self.client._transport, "_io_writer", None):
-            writer.transport.abort()
+        if self.client.is_connected:
+            log.warning("NATS has stopped answering, so the server connects again")
+            abort(self.client)
 
     def _public_urls(self) -> list[str]:
         urls = _split(self._settings.nats_public_url or self._settings.nats_url)

@@ -3,13 +3,10 @@
 Most work goes through SQLAlchemy. The paid call uses asyncpg directly.
 """
 
-import io
 import logging
-import re
-import ssl
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, TypeAlias, cast
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import asyncpg
 from sqlalchemy import (
@@ -21,6 +18,7 @@ from sqlalchemy import (
     Text,
     any_,
     case,
+    event,
     exc,
     func,
     literal,
@@ -28,8 +26,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from piecework.server.db import urls
-from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, TryLater
+from piecework.server.db import connections, urls
+from piecework.server.db.primary import Primary
+from piecework_schemas.errors import TryLater
 
 if TYPE_CHECKING:
     Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -37,19 +36,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POOL_SIZE = 10
-_CONNECT_SECONDS = 5
-#: This does not match a URL whose password has unescaped punctuation.
-_URL = re.compile(r"\w+://(?:[^@/?#]*@)?(?P<address>[^@/?#]*)(?:/[^@?#]*)?(?:\?.*)?")
-#: A frozen process must not keep its locks, and a charge must be on disk before it is shown. These
-#: are set after connecting, because PgBouncer refuses them as startup parameters.
-_SESSION = """
-    SET idle_in_transaction_session_timeout = '30s';
-    SET jit = off;
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') <> 'remote_apply'
-"""
-_BACKEND = "SELECT pg_backend_pid()"
-_POOLER_PROBES = 3
+_FULL_DISK_RETRY_SECONDS = 2
 
 #: For one transaction, where tables grow so fast that no cached plan or statistics will do.
 PLAN_BY_INDEX = text("""
@@ -80,6 +67,22 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, _OUTAGES) or bool(error.__cause__ and is_outage(error.__cause__))
 
 
+def is_disk_full(error: BaseException) -> bool:
+    cause = error.__cause__
+    return isinstance(error, asyncpg.DiskFullError) or bool(cause and is_disk_full(cause))
+
+
+def unavailable(outage: BaseException) -> TryLater:
+    """What a caller is told of an outage."""
+    if is_disk_full(outage):
+        return TryLater(
+            "The database's disk is full, so nothing new can be stored. Try again once the "
+            "operator has made room.",
+            _FULL_DISK_RETRY_SECONDS,
+        )
+    return TryLater("The database is not answering. Try again shortly.")
+
+
 class IgnoringOutage:
     """Like `contextlib.suppress`, for an outage alone. It logs `warning`, if there is one."""
 
@@ -98,15 +101,16 @@ class IgnoringOutage:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self._url = urls.for_asyncpg(url)
+        self.primary = Primary(urls.for_asyncpg(url))
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
             pool_size=_POOL_SIZE,
             max_overflow=0,
-            pool_timeout=_CONNECT_SECONDS,
+            pool_timeout=connections.CONNECT_SECONDS,
             hide_parameters=True,
         )
+        event.listen(self._engine.sync_engine, "checkout", _require_open)
         self._reads = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._snapshots = self._engine.execution_options(isolation_level="REPEATABLE READ")
 
@@ -120,13 +124,7 @@ class Database:
 
     async def connect(self) -> "Driver":
         """A connection outside the pool, for its caller to keep and to close."""
-        connection = await _connect(self._url)
-        try:
-            await connection.execute(_SESSION, timeout=_CONNECT_SECONDS)
-        except BaseException:
-            connection.terminate()
-            raise
-        return connection
+        return await self.primary.connect()
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits at the end, or rolls back on an error."""
@@ -146,13 +144,19 @@ class Database:
         await self._engine.dispose()
 
 
+def _require_open(pooled: Any, *_: object) -> None:
+    """Has the pool replace a connection that an outage closed, rather than fail a request."""
+    if pooled.driver_connection.is_closed():
+        raise exc.DisconnectionError
+
+
 @asynccontextmanager
 async def reachable(url: str) -> AsyncIterator[Database]:
     """Opens the database and connects once, so that a wrong address fails at start-up."""
     try:
-        await _require_own_sessions(urls.for_asyncpg(url))
-    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise _refusal(url, error) from None
+        await connections.require_own_sessions(urls.for_asyncpg(url))
+    except connections.FAILURES as error:
+        raise connections.refusal(url, error) from None
     database = Database(url)
     try:
         yield database
@@ -160,68 +164,14 @@ async def reachable(url: str) -> AsyncIterator[Database]:
         await database.close()
 
 
-async def _connect(url: str) -> "Driver":
-    try:
-        return await asyncpg.connect(url, timeout=_CONNECT_SECONDS)
-    except asyncpg.PostgresError as refusal:
-        # No statement was at fault, so any refusal to connect counts as an outage.
-        raise ConnectionRefusedError(str(refusal)) from refusal
-
-
-async def _require_own_sessions(url: str) -> None:
-    """Refuses a pooler that lends a backend for less than a whole connection.
-
-    Settings, prepared statements and a lock all last for a session. A pooler gives itself away by
-    announcing a process id that is not the backend's. One that shares backends then either moves a
-    connection to another backend, or gives two open connections the same one.
-    """
-    async with AsyncExitStack() as stack:
-        seen: set[int] = set()
-        for _ in range(2):
-            connection = await _connect(url)
-            stack.push_async_callback(connection.close)
-            if (backend := await _backend_of(connection)) == connection.get_server_pid():
-                return
-            later = {await _backend_of(connection) for _ in range(_POOLER_PROBES)}
-            if backend in seen or later != {backend}:
-                raise Conflict(
-                    "PIECEWORK_DATABASE_URL leads to a connection pooler in transaction or "
-                    "statement mode, and the server needs whole sessions. Use PostgreSQL's direct "
-                    "address or your provider's session pooler, or set pool_mode = session."
-                )
-            seen.add(backend)
-
-
-async def _backend_of(connection: "Driver") -> int:
-    """Uses COPY, the only way to read a value that leaves no prepared statement behind."""
-    copied = io.BytesIO()
-    await connection.copy_from_query(_BACKEND, output=copied, timeout=_CONNECT_SECONDS)
-    return int(copied.getvalue())
-
-
-def _refusal(url: str, error: Exception) -> PieceworkError:
-    """Explains a failure to connect.
-
-    A malformed URL is not quoted, since any part of it may be the password.
-    """
-    if not (parts := _URL.fullmatch(url)) or type(error) is ValueError:
-        return InvalidRequest(
-            "PIECEWORK_DATABASE_URL is not like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
-            "In a password, write @ as %40, / as %2F, ? as %3F, # as %23 and [ as %5B."
-        )
-    server = f"PostgreSQL at {parts['address']}" if parts["address"] else "PostgreSQL"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return Conflict(
-            f"The certificate of {server} cannot be verified ({error.verify_message}), which "
-            "sslmode=verify-full and channel_binding=require both need. Use the host name that "
-            "it was issued for, and for a private authority add sslrootcert=FILE to the URL."
-        )
-    if isinstance(error, TimeoutError) or getattr(error, "errno", None):
-        cause = getattr(error, "strerror", None) or "timed out"
-        return TryLater(
-            f"{server} cannot be reached ({cause}). Start it, or correct PIECEWORK_DATABASE_URL."
-        )
-    return TryLater(f"{server} did not let the server in ({error}). Check PIECEWORK_DATABASE_URL.")
+async def require_primary(url: str) -> None:
+    """Raises `DatabaseAway` if waiting may help, and another error if the URL is wrong."""
+    async with reachable(url) as database:
+        try:
+            async with database.primary.watched():
+                pass
+        except connections.FAILURES as error:
+            raise connections.refusal(url, error) from None
 
 
 def among(column: ColumnElement[str], ids: Iterable[str]) -> ColumnElement[bool]:

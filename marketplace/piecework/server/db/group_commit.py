@@ -6,13 +6,13 @@ There is no timer. Whatever arrives while a batch is in flight becomes the next 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from piecework.server.clock import loop_seconds
 from piecework.server.counters import BatchCounts
-from piecework.server.db.database import Database, is_outage
+from piecework.server.db.database import Database, is_disk_full, is_outage, unavailable
 from piecework_schemas.errors import TryLater
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ _BATCH_ITEMS = 256
 _BATCH_BYTES = 32 * 1024 * 1024
 _LOCK_SECONDS = 0.05
 _STATEMENT_SECONDS = 30
-_RETRY_SECONDS = (0, 0.05, 0.2, 0.5, 1, 2)
+_RETRY_SECONDS = (0.05, 0.2, 0.5, 1, 2)
+_OUTAGE_RETRY_SECONDS = 0.5
 
 
 class CommitLock:
@@ -61,7 +62,10 @@ class CommitLock:
 
 
 class GroupCommit(Generic[Item, Answer]):
-    """`write` returns one result per item. It must be idempotent, because it is retried."""
+    """`write` returns one result per item. It must be idempotent, because it is retried.
+
+    With `outlasts_outages`, a batch waits for as long as the database is away or its disk is full.
+    """
 
     def __init__(
         self,
@@ -69,7 +73,10 @@ class GroupCommit(Generic[Item, Answer]):
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
         lock: CommitLock,
         counts: BatchCounts,
+        *,
+        outlasts_outages: bool = False,
     ) -> None:
+        self._outlasts_outages = outlasts_outages
         self._database = database
         self._write = write
         self._lock = lock
@@ -135,19 +142,36 @@ class GroupCommit(Generic[Item, Answer]):
                 answer.set_exception(error)
 
     async def _write_with_retries(self, items: list[Item]) -> Sequence[Answer]:
-        for pause_seconds in _RETRY_SECONDS:
-            if pause_seconds:
-                await asyncio.sleep(pause_seconds)
+        pauses_seconds = iter(_RETRY_SECONDS)
+        while True:
             try:
-                self._connection = self._connection or await self._database.connect()
-                async with asyncio.timeout(_STATEMENT_SECONDS):
-                    return await self._write(self._connection, items)
+                return await self._write_once(items)
             except Exception as error:
                 if not is_outage(error):
                     raise
                 log.warning("PostgreSQL did not take a batch: %r", error)
+                if (pause_seconds := self._pause_after(error, pauses_seconds)) is None:
+                    raise unavailable(error) from None
+            await asyncio.sleep(pause_seconds)
+
+    def _pause_after(self, outage: Exception, pauses_seconds: Iterator[float]) -> float | None:
+        """None if the batch is to be given up."""
+        if self._outlasts_outages and (self._database.primary.outage or is_disk_full(outage)):
+            return _OUTAGE_RETRY_SECONDS
+        return None if is_disk_full(outage) else next(pauses_seconds, None)
+
+    async def _write_once(self, items: list[Item]) -> Sequence[Answer]:
+        self._connection = self._connection or await self._database.connect()
+        try:
+            async with asyncio.timeout(_STATEMENT_SECONDS):
+                return await self._write(self._connection, items)
+        except Exception as error:
+            # A cancellation closes the connection, and the rollback's error then hides it.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from error
+            if is_outage(error) and not is_disk_full(error):
                 self._disconnect()
-        raise TryLater("The database is not answering. Try again shortly.")
+            raise
 
     def _disconnect(self) -> None:
         if self._connection:

@@ -6,6 +6,7 @@ refused, and never dropped.
 """
 
 import os
+import re
 import ssl
 from urllib.parse import parse_qsl, quote, urlencode
 
@@ -35,10 +36,13 @@ _LIBPQ_DEMANDS = {
 }
 #: Hints for other clients, such as Prisma, which say nothing of the connection.
 _FOREIGN = {"pgbouncer", "connection_limit", "pool_timeout", "supa", "uselibpqcompat"}
+_ADDRESS = re.compile(r"(?P<login>\w+://(?:[^@/]*@)?)(?P<hosts>[^@/]*)(?P<path>(?:/[^@]*)?)")
+_SILENT_HOST_SECONDS = "5"
 _TLS_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 
 
-def for_asyncpg(url: str) -> str:
+def for_asyncpg(url: str) -> list[str]:
+    """One URL for each host. asyncpg would spend its whole time-out on a first that is silent."""
     address, parameters = _read(url)
     for name, harmless in _LIBPQ_DEMANDS.items():
         if name in parameters and parameters.pop(name) not in harmless:
@@ -47,7 +51,8 @@ def for_asyncpg(url: str) -> str:
                 "enforce. Take it out, and use sslmode=verify-full to authenticate PostgreSQL."
             )
     kept = {name: value for name, value in parameters.items() if name not in _LIBPQ_TUNING}
-    return _write(address, {"application_name": "piecework"} | kept)
+    kept = {"application_name": "piecework"} | kept
+    return [_write(one, kept | place) for one, place in _hosts(address, kept)]
 
 
 def for_libpq(url: str) -> str:
@@ -55,7 +60,20 @@ def for_libpq(url: str) -> str:
     for name in sorted(parameters.keys() - {*_COMMON, *_LIBPQ_TUNING, *_LIBPQ_DEMANDS}):
         value = parameters.pop(name).replace("\\", "\\\\").replace(" ", "\\ ")
         parameters["options"] = f"{parameters.get('options', '')} -c {name}={value}".strip()
+    if len(_hosts(address, parameters)) > 1:
+        parameters.setdefault("connect_timeout", _SILENT_HOST_SECONDS)
     return _write(address, parameters)
+
+
+def _hosts(address: str, parameters: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
+    """Each host as an address, and the parameters that name it. A list may stand in either."""
+    if (parts := _ADDRESS.fullmatch(address)) and "," in parts["hosts"]:
+        return [(parts["login"] + host + parts["path"], {}) for host in parts["hosts"].split(",")]
+    if len(hosts := parameters.get("host", "").split(",")) == 1:
+        return [(address, {})]
+    ports = (parameters.get("port") or os.environ.get("PGPORT") or "5432").split(",")
+    places = zip(hosts, ports * len(hosts) if len(ports) == 1 else ports, strict=True)
+    return [(address, {"host": host, "port": port or "5432"}) for host, port in places]
 
 
 def _read(url: str) -> tuple[str, dict[str, str]]:
@@ -67,6 +85,8 @@ def _read(url: str) -> tuple[str, dict[str, str]]:
             parameters.setdefault(ours, parameters.pop(theirs))
     if parameters.get("search_path") == "public":
         del parameters["search_path"]
+    if len(_hosts(address, parameters)) > 1:
+        parameters.setdefault("target_session_attrs", "read-write")
     _settle_tls(parameters)
     return address, parameters
 

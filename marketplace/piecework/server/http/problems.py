@@ -8,7 +8,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 from msgspec import Struct
 
-from piecework.server.db.database import is_outage
+from piecework.server.db.database import is_outage, unavailable
 from piecework.server.monitoring.request_log import count_refusal
 from piecework_schemas import errors, wire
 
@@ -49,7 +49,10 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
         known = known_error(request, _routing_error(request, error))
         return _problem(error.status_code, known, dict(error.headers or {}))
-    known = known_error(request, error)
+    return response_to(known_error(request, error))
+
+
+def response_to(known: errors.PieceworkError) -> Response[bytes]:
     headers = {}
     if isinstance(known, errors.TryLater):
         headers["Retry-After"] = str(known.retry_after_seconds)
@@ -77,7 +80,7 @@ def _routing_error(request: Request[Any, Any, Any], error: HTTPException) -> err
 
 def _unexpected(error: Exception) -> errors.PieceworkError:
     if is_outage(error):
-        return errors.TryLater("The database is not answering. Try again shortly.")
+        return unavailable(error)
     log.error("A request failed", exc_info=error)
     return errors.PieceworkError("The marketplace failed. Its log has the cause.")
 

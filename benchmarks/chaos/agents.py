@@ -1,8 +1,10 @@
-"""A host of agents: two honest ones on the SDK, and the rogue. Run as a module."""
+"""A host of agents: the honest ones, on the SDK, and the rogue. Run as a module."""
 
 import asyncio
 import os
 import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +12,57 @@ import uvloop
 
 from benchmarks.chaos.deeds import note_deed
 from benchmarks.chaos.rogue import Rogue
-from benchmarks.chaos.tariff import ROGUE, SPARE, STEADY, price_of
+from benchmarks.chaos.tariff import (
+    BASES,
+    BROKEN_VERSION,
+    FREE_CALLS,
+    GIVER,
+    RELEASER,
+    ROGUE,
+    SOUND_VERSIONS,
+    SPARE,
+    STEADY,
+    price_of,
+)
 from piecework import Agent, AgentError, Context
+from piecework_schemas.presentation import FreeCalls
 
 #: By the first word of the text, how many seconds the work takes.
 _NAPS_SECONDS = {"slow": 1.2, "cancelled": 3.0, "stranded": 6.0}
+_WORD_SECONDS = 0.15
 
 
-def honest_agent(seller: str, home: Path) -> Agent:
+def honest_agents(home: Path) -> list[tuple[str, Agent]]:
+    """Each with its seller, in the order of their publishing."""
+    rivals = [(seller, _rival(seller, home)) for seller in (STEADY, SPARE)]
+    releases = [(RELEASER, _release(each)) for each in (BROKEN_VERSION, *SOUND_VERSIONS)]
+    return [*rivals, (GIVER, _giver()), *releases]
+
+
+def _giver() -> Agent:
+    free_calls = FreeCalls(per_customer=FREE_CALLS, per_day=1_000_000)
+    agent = Agent("agent", version="1.0.0", description="Gives calls away.", free_calls=free_calls)
+
+    @agent.capability("text.shout", outputs=["reply"], price=price_of(GIVER), timeout_seconds=30)
+    async def shout(text: str) -> dict[str, str]:
+        """Puts a text into capitals."""
+        return {"reply": text.upper()}
+
+    return agent
+
+
+def _release(version: str) -> Agent:
+    agent = Agent("agent", version=version, description="Has several versions.")
+
+    @agent.capability("text.sign", outputs=["reply"], price=price_of(RELEASER), timeout_seconds=30)
+    async def sign(text: str) -> dict[str, str]:
+        """Adds its version to a text."""
+        return {} if version == BROKEN_VERSION else {"reply": f"{text} {version}"}
+
+    return agent
+
+
+def _rival(seller: str, home: Path) -> Agent:
     agent = Agent("agent", version="1.0.0", description="Does as it is asked.")
     offer = partial(agent.capability, price=price_of(seller), timeout_seconds=30)
 
@@ -33,6 +78,13 @@ def honest_agent(seller: str, home: Path) -> Agent:
     async def extend(text: str) -> dict[str, str]:
         """Adds a full stop to a text."""
         return {"text": text + "."}
+
+    @offer("text.recite", streams="reply")
+    async def recite(text: str) -> AsyncIterator[str]:
+        """Streams a text, word by word."""
+        for word in text.split():
+            yield f"{word};"
+            await asyncio.sleep(_WORD_SECONDS)
 
     @offer("room.book", outputs=["summary"], effects=["room_booked"], undo="room.release")
     async def book(text: str, context: Context) -> dict[str, str]:
@@ -56,13 +108,17 @@ def honest_agent(seller: str, home: Path) -> Agent:
     return agent
 
 
+def _is_broken(offer: tuple[str, Agent]) -> bool:
+    return offer[0] == RELEASER and offer[1].manifest().version == BROKEN_VERSION
+
+
 async def _serve(home: Path) -> None:
-    keys = {seller: os.environ[f"{seller.upper()}_KEY"] for seller in (STEADY, SPARE, ROGUE)}
+    keys = {seller: os.environ[f"{seller.upper()}_KEY"] for seller in BASES}
     rogue = Rogue(keys[ROGUE], home)
-    async with (
-        honest_agent(STEADY, home).serving(api_key=keys[STEADY], capacity=500),
-        honest_agent(SPARE, home).serving(api_key=keys[SPARE], capacity=500),
-    ):
+    async with AsyncExitStack() as stack:
+        # The broken version comes last, or it would serve for want of another.
+        for seller, agent in sorted(honest_agents(home), key=_is_broken):
+            await stack.enter_async_context(agent.serving(api_key=keys[seller], capacity=500))
         await rogue.serve(lambda: print("All agents serve.", flush=True))
 
 

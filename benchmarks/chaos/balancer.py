@@ -5,24 +5,22 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 
-from piecework.server.embedded.daemon import LOOPBACK
-
 _CHUNK_BYTES = 65_536
 
 
 @asynccontextmanager
-async def balancer(ports: Sequence[int]) -> AsyncIterator[str]:
+async def balancer(own_address: str, servers: Sequence[tuple[str, int]]) -> AsyncIterator[str]:
     """It repeats no request and checks no health, so the clients meet every fault."""
-    turns, relays = deque(ports), set[asyncio.Task[None]]()
+    turns, relays = deque(servers), set[asyncio.Task[None]]()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         turns.rotate()
         relays.add(relay := asyncio.create_task(_relay(list(turns), reader, writer)))
         relay.add_done_callback(relays.discard)
 
-    with closing(await asyncio.start_server(accept, LOOPBACK, 0, backlog=4096)) as server:
+    with closing(await asyncio.start_server(accept, own_address, 0, backlog=4096)) as server:
         try:
-            yield f"http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
+            yield f"http://{own_address}:{server.sockets[0].getsockname()[1]}"
         finally:
             for relay in relays:
                 relay.cancel()
@@ -30,12 +28,12 @@ async def balancer(ports: Sequence[int]) -> AsyncIterator[str]:
 
 
 async def _relay(
-    ports: list[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    servers: list[tuple[str, int]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     with closing(writer):
-        for port in ports:
+        for server in servers:
             with suppress(OSError):
-                answers, requests = await asyncio.open_connection(LOOPBACK, port)
+                answers, requests = await asyncio.open_connection(*server)
                 await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
                 return
 

@@ -32,6 +32,12 @@ _QUERIES = {
         SELECT id FROM holds WHERE released_at IS NULL UNION SELECT hold_id FROM reservations
     """,
     "periods": "SELECT id, subscription_id, starts_at, ends_at FROM periods ORDER BY starts_at",
+    "serving": """
+        SELECT versions.version FROM listings
+        JOIN accounts ON accounts.id = listings.account_id AND accounts.name = 'releaser'
+        JOIN versions ON versions.id = listings.current_version_id
+    """,
+    "findings": "SELECT count(*) FROM findings",
     "failed_undos": "SELECT id FROM failed_undos",
 }
 
@@ -47,6 +53,8 @@ class Books:
     open_holds: Rows
     periods: Rows
     failed_undos: Rows
+    serving: Rows
+    findings: Rows
 
     @property
     def ordered_tasks(self) -> Rows:

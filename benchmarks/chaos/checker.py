@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from http import HTTPStatus
 from itertools import pairwise
 
 from asyncpg import Record
@@ -15,6 +16,7 @@ Breaches = Iterator[str]
 
 #: What a customer may be told in place of a task, while things are being killed.
 _REFUSALS = {"insufficient_funds", "no_agent_available"}
+RESUMPTION_SECONDS = 15
 
 
 class Checker:
@@ -68,7 +70,11 @@ class Checker:
                 if (price := self._price(attempt, charge)) != charge["amount"]:
                     yield f"{charge['id']} cost {charge['amount']}, and its price is {price}"
         for waiver_id, waived in grouped(self._books.charges, "waiver_id").items():
-            if waiver_id and len(waived) > tariff.PLAN.included_calls:
+            if (
+                waiver_id
+                and not self._is_free(waived[0])
+                and len(waived) > tariff.PLAN.included_calls
+            ):
                 yield f"The period {waiver_id} waived {len(waived)} base fees"
 
     def unpaid(self) -> Breaches:
@@ -80,7 +86,7 @@ class Checker:
                 charge = self._charges.get(step.id)
                 if not charge or charge["amount"] != step.charge:
                     yield f"The result of {step.id} was delivered, and not paid for as shown"
-                if step.output != right_output(order, step.name):
+                if step.output != right_output(order, step):
                     yield f"{step.id} delivered the wrong result {step.output}"
 
     def unearned(self) -> Breaches:
@@ -157,6 +163,53 @@ class Checker:
             yield f"The booking of {step_id} stands, and nobody was told"
         yield from (f"{id} is shown rolled back, and was not" for id in undone - released)
 
+    def agreed_wrongly(self) -> Breaches:
+        """That their answers were right is for `unpaid` to find."""
+        charges = grouped(self._books.charges, "hold_id")
+        for _, receipt in self._receipts_of("agreed", "wrong"):
+            paid = [charge["payee_id"] for charge in charges[receipt.task_id]]
+            due = 2 if receipt.status == "completed" else 0
+            if not due == len(paid) == len(set(paid)) == sum(s.is_agreed for s in receipt.steps):
+                yield f"{receipt.task_id} is {receipt.status}, and paid {paid} to agree"
+
+    def streamed_wrongly(self) -> Breaches:
+        for order, receipt in self._receipts_of("streamed"):
+            if order.streamed != receipt.output.get("reply", ""):
+                yield f"{receipt.task_id} streamed {order.streamed!r}, and gave {receipt.output}"
+
+    def released_wrongly(self) -> Breaches:
+        """That a result came from the version on its receipt is for `unpaid` to find."""
+        for _, receipt in self._receipts_of("released"):
+            if receipt.charge and receipt.steps[0].version == tariff.BROKEN_VERSION:
+                yield f"{receipt.task_id} paid the broken version"
+        shown = self._told.shown_versions | {"The database": self._books.serving[0]["version"]}
+        for name, version in shown.items():
+            if version != self._told.releases[-1]:
+                yield f"{name} serves {version}, after the release of {self._told.releases[-1]}"
+
+    def given_wrongly(self) -> Breaches:
+        booked = Counter(
+            self._names[c["payer_id"]] for c in self._books.charges if self._is_free(c)
+        )
+        told = Counter(
+            order.account
+            for order, receipt in self._receipts_of("free")
+            if receipt.status == "completed" and receipt.steps[0].is_free
+        )
+        for name in booked | told:
+            if not booked[name] == told[name] <= tariff.FREE_CALLS:
+                yield f"{name} had {booked[name]} free calls, and was told of {told[name]}"
+
+    def resumed_late(self) -> Breaches:
+        for event, server, seconds in self._told.resumptions:
+            if seconds > RESUMPTION_SECONDS:
+                yield f"{server} took no order for {seconds:.0f} s after {event}"
+
+    def failed_unclearly(self) -> Breaches:
+        for (status, detail), times in self._told.failures.items():
+            if status != HTTPStatus.SERVICE_UNAVAILABLE:
+                yield f"{times} requests got {status}: {detail}"
+
     def failed_in_the_calm(self) -> Breaches:
         for order in (order for order in self._told.orders if order.is_calm):
             receipt = order.receipt
@@ -166,6 +219,13 @@ class Checker:
 
     def _sightings(self) -> Iterator[tuple[Order, Sighting]]:
         return ((order, seen) for order in self._told.orders for seen in order.sightings)
+
+    def _is_free(self, charge: Record) -> bool:
+        return bool(charge["waiver_id"]) and self._names[charge["payee_id"]] == tariff.GIVER
+
+    def _receipts_of(self, *kinds: str) -> Iterator[tuple[Order, Sighting]]:
+        orders = (order for order in self._told.orders if order.kind in kinds)
+        return ((order, order.receipt) for order in orders if order.receipt)
 
     def _paid_attempts(self, charge: Record) -> list[Record]:
         """A cross-check's rival that was cut off is `cancelled` too, and is paid nothing."""
@@ -181,6 +241,8 @@ class Checker:
         return sorted((each["from_owner"], each["to_owner"], each["amount"]) for each in entries)
 
     def _price(self, attempt: Record, charge: Record) -> int:
+        if self._is_free(charge):
+            return 0
         started_seconds = (attempt["elapsed_ms"] + 999) // 1000
         return int(
             (0 if charge["waiver_id"] else tariff.BASES[self._names[attempt["seller_id"]]])
@@ -208,5 +270,11 @@ INVARIANTS: dict[str, Callable[[Checker], Breaches]] = {
     "top-ups once each": Checker.topped_up_wrongly,
     "renewals once each": Checker.renewed_wrongly,
     "no effect left unknown": Checker.left_standing,
+    "agreement paid in pairs": Checker.agreed_wrongly,
+    "streams add up": Checker.streamed_wrongly,
+    "releases hold": Checker.released_wrongly,
+    "free calls as offered": Checker.given_wrongly,
+    "orders resume in 15 s": Checker.resumed_late,
+    "an outage is a 503": Checker.failed_unclearly,
     "a rolling restart fails nothing": Checker.failed_in_the_calm,
 }

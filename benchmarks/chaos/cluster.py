@@ -1,19 +1,21 @@
-"""PostgreSQL, three NATS nodes, three servers and two hosts of agents, all on loopback."""
+"""PostgreSQL and its replica, three NATS nodes, three servers and two hosts of agents."""
 
 import asyncio
 import os
 import secrets
 import sys
+import tempfile
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 import aiohttp
-import asyncpg
 from msgspec.structs import replace
 
-from benchmarks.chaos.members import Member, reserve_port
-from piecework.server.embedded import postgres
+from benchmarks.chaos import pgbouncer
+from benchmarks.chaos.members import Member, new_log, reserve_port
+from benchmarks.chaos.network import Host, Namespaces, Network, plain_environment
+from benchmarks.chaos.replicas import Replicas
 from piecework.server.embedded.daemon import LOOPBACK, Log, Progress
 from piecework.server.embedded.installer import Cache, cache_directory
 from piecework.server.embedded.nats import account_seed, nats_program
@@ -26,21 +28,36 @@ HOSTS = 2
 #: The timers are shorter than the defaults, so that a fault of seconds outlasts them.
 LEASE_SECONDS = 3
 _TIMERS = {"heartbeat_seconds": 1, "silence_seconds": 10, "drain_seconds": 2}
+#: As docs/failover.md advises.
+_POOLER = {"server_login_retry": 1, "server_connect_timeout": 3, "tcp_user_timeout": 5000}
 _ROOT = Path(__file__).parents[2]
+
+
+def installed_programs() -> tuple[Path, Path]:
+    """The folder of PostgreSQL's, and NATS's own. They are installed if need be."""
+    cache = Cache(cache_directory(os.environ, print), Progress(print))
+    return postgres_programs(cache), nats_program(cache, os.environ)
 
 
 class Cluster:
     """Building one starts nothing. Whatever is started later is ended by `stack`."""
 
-    def __init__(self, home: Path, stack: ExitStack, stripe_settings: dict[str, str]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        stack: ExitStack,
+        network: Network,
+        stripe_settings: dict[str, str],
+        disk_bytes: int,
+    ) -> None:
         self.home = home
+        self.network = network
         self._stack = stack
-        self._cache = Cache(cache_directory(os.environ, print), Progress(print))
-        self.server_ports = [reserve_port(stack) for _ in range(SERVERS)]
-        self.database, database_url = self._postgres()
-        self.nodes, nats_url = self._nats()
+        postgres, nats = installed_programs()
+        self.databases = Replicas(home, stack, postgres, network, disk_bytes)
+        self.nodes, nats_url = self._nats(nats)
         settings = Settings(
-            database_url=database_url,
+            database_url=self.databases.url,
             nats_url=nats_url,
             nats_account_seed=account_seed(home),
             operator_key=secrets.token_hex(16),
@@ -49,103 +66,97 @@ class Cluster:
             topup_minimum=Money.parse("0.01"),
         )
         self.settings = replace(settings, **_TIMERS, **stripe_settings)
-        self.servers = [self._server(n, port) for n, port in enumerate(self.server_ports, 1)]
+        self.poolers: list[Member] = []
+        self.server_addresses: list[tuple[str, int]] = []
+        self.servers = [self._server(number) for number in range(1, SERVERS + 1)]
         self.hosts: list[Member] = []
 
     def url_of(self, server: Member) -> str:
-        return f"http://{LOOPBACK}:{self.server_ports[self.servers.index(server)]}"
+        return "http://{}:{}".format(*self.server_addresses[self.servers.index(server)])
 
     def add_hosts(self, url: str, sellers_keys: dict[str, str]) -> None:
         keys = {f"{name.upper()}_KEY": key for name, key in sellers_keys.items()}
-        environment = _environment() | keys | {"PIECEWORK_URL": url}
+        options = {"env": plain_environment() | keys | {"PIECEWORK_URL": url}, "cwd": _ROOT}
         for number in range(1, HOSTS + 1):
-            log = self._log(f"agents-{number}")
+            log, host = self._log(f"agents-{number}"), self.network.add_host()
             command = [sys.executable, "-m", "benchmarks.chaos.agents", str(self.home)]
-            member = Member(log, command, _Greetings(log).has_new, env=environment, cwd=_ROOT)
-            self.hosts.append(self._discarded(member))
+            is_ready = _Lines(log, b"All agents serve.").has_new
+            self.hosts.append(self._discarded(Member(log, command, is_ready, host, **options)))
 
-    def _postgres(self) -> tuple[Member, str]:
-        programs, log = postgres_programs(self._cache), self._log("postgres")
-        data = postgres.Cluster(self.home / "postgres", programs, log)
-        data.create()
-        port, login = reserve_port(self._stack), f"{postgres.ROLE}:{data.password()}"
-        url = f"postgresql://{login}@{LOOPBACK}:{port}/{postgres.DATABASE}"
-        command = [str(programs / "postgres"), f"--port={port}", f"--listen_addresses={LOOPBACK}"]
-        # Frequent checkpoints keep each recovery short.
-        command += ["--unix_socket_directories=", "--fsync=on", "--max_wal_size=256MB"]
-        member = Member(log, command, partial(_lets_in, url), **data.process_options())
-        self._stack.callback(member.close)
-        return member, url
+    def _nats(self, program: Path) -> tuple[list[Member], str]:
+        hosts = [self.network.add_host() for _ in range(NODES)]
+        routes = [f"nats://{host.address}:{reserve_port(self._stack)}" for host in hosts]
+        common = [str(program), "--config=nats.conf", "--cluster_name=chaos"]
+        common += [f"--routes={','.join(routes)}"]
+        nodes, urls = [], []
+        for number, (host, route) in enumerate(zip(hosts, routes, strict=True), 1):
+            port, log = reserve_port(self._stack), self._log(f"nats-{number}")
+            command = [*common, f"--addr={host.address}", f"--port={port}", f"--cluster={route}"]
+            is_ready = partial(_listens, host.address, port)
+            nodes.append(self._discarded(Member(log, command, is_ready, host, cwd=self.home)))
+            urls.append(f"nats://{host.address}:{port}")
+        return nodes, ",".join(urls)
 
-    def _nats(self) -> tuple[list[Member], str]:
-        ports = [reserve_port(self._stack) for _ in range(NODES)]
-        routes = [f"nats://{LOOPBACK}:{reserve_port(self._stack)}" for _ in range(NODES)]
-        common = [str(nats_program(self._cache, os.environ)), "--config=nats.conf"]
-        common += [f"--addr={LOOPBACK}", "--cluster_name=chaos", f"--routes={','.join(routes)}"]
-        nodes = []
-        for number, (port, route) in enumerate(zip(ports, routes, strict=True), 1):
-            command = [*common, f"--port={port}", f"--cluster={route}"]
-            log = self._log(f"nats-{number}")
-            nodes.append(Member(log, command, partial(_listens, port), cwd=self.home))
-        urls = ",".join(f"nats://{LOOPBACK}:{port}" for port in ports)
-        return [*map(self._discarded, nodes)], urls
+    def _server(self, number: int) -> Member:
+        host, port = self.network.add_host(), reserve_port(self._stack)
+        self.server_addresses.append((host.address, port))
+        command = [str(Path(sys.executable).with_name("piecework")), "serve"]
+        command += [f"--host={host.address}", f"--port={port}"]
+        settings = replace(self.settings, database_url=self._way_to_database(number, host))
+        environment = plain_environment() | settings.to_environment()
+        log, is_ready = self._log(f"server-{number}"), partial(_is_healthy, host.address, port)
+        return self._discarded(Member(log, command, is_ready, host, env=environment))
 
-    def _server(self, number: int, port: int) -> Member:
-        command = [str(Path(sys.executable).with_name("piecework")), "serve", f"--port={port}"]
-        environment = _environment() | self.settings.to_environment()
-        log = self._log(f"server-{number}")
-        return self._discarded(Member(log, command, partial(_is_healthy, port), env=environment))
+    def _way_to_database(self, number: int, host: Host) -> str:
+        """The first server names both hosts, the second the moving address, the third a pooler."""
+        if number == 1 or not isinstance(self.network, Namespaces):
+            return self.databases.url
+        moving = self.databases.url_at(f"{self.network.moving_address}:{self.databases.port}")
+        return moving if number < SERVERS else self._pooler(host, moving)
+
+    def _pooler(self, host: Host, database_url: str) -> str:
+        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        port, log = reserve_port(self._stack), self._log("pgbouncer")
+        pgbouncer.configure(folder, database_url, _POOLER | {"listen_port": port})
+        command, environment = pgbouncer.installed()
+        is_ready = _Lines(log, b"process up").has_new
+        member = Member(log, command, is_ready, host, cwd=folder, env=environment)
+        self.poolers.append(self._discarded(member))
+        return self.databases.url_at(f"{LOOPBACK}:{port}")
 
     def _discarded(self, member: Member) -> Member:
         self._stack.callback(member.discard)
         return member
 
     def _log(self, name: str) -> Log:
-        path = self.home / f"{name}.log"
-        return Log(path, self._stack.enter_context(path.open("a+b")))
+        return new_log(self.home, name, self._stack)
 
 
-class _Greetings:
-    """A host writes a line each time that all its agents have begun to serve."""
+class _Lines:
+    """A line that a program writes each time that it has started."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, line: bytes) -> None:
         self._log = log
+        self._line = line
         self._seen = 0
 
     async def has_new(self) -> bool:
-        before, self._seen = self._seen, self._log.path.read_bytes().count(b"All agents serve.")
+        before, self._seen = self._seen, self._log.path.read_bytes().count(self._line)
         return self._seen > before
 
 
-def _environment() -> dict[str, str]:
-    """Without the settings, and without the proxies, of whoever runs this."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("PIECEWORK_", "OTEL_")) and not name.lower().endswith("_proxy")
-    }
-
-
-async def _lets_in(url: str) -> bool:
+async def _listens(address: str, port: int) -> bool:
     try:
-        await (await asyncpg.connect(url)).close()
-    except (OSError, asyncpg.PostgresError):
-        return False
-    return True
-
-
-async def _listens(port: int) -> bool:
-    try:
-        _, writer = await asyncio.open_connection(LOOPBACK, port)
+        _, writer = await asyncio.open_connection(address, port)
     except OSError:
         return False
     with closing(writer):
         return True
 
 
-async def _is_healthy(port: int) -> bool:
+async def _is_healthy(address: str, port: int) -> bool:
     try:
-        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}/health") as response:
+        async with aiohttp.request("GET", f"http://{address}:{port}/health") as response:
             return response.ok
     except (aiohttp.ClientError, TimeoutError):
         return False

@@ -8,8 +8,10 @@ import aiohttp
 
 from benchmarks.chaos.lines import Line
 from benchmarks.chaos.mix import request_for
+from benchmarks.chaos.stock import RICH
 from benchmarks.chaos.stripe import Stripe
 from benchmarks.chaos.testimony import Order, Payment, Testimony
+from piecework import AsyncClient
 from piecework.sdk.client import requests
 from piecework.sdk.client.transport import Exchange, send
 from piecework_schemas.errors import InsufficientFunds, PieceworkError
@@ -18,6 +20,7 @@ from piecework_schemas.tasks import Task
 #: An order that has no end after this long is stuck.
 _ORDER_SECONDS = 150
 _WAIT_SECONDS = 30
+_OFFER_SECONDS = 3
 _POLLS, _POLL_SECONDS = 3, 0.2
 _TOPUP = "0.05"
 
@@ -36,7 +39,8 @@ class Customers:
         self.tasks = 0
         self._pool = pool
         self._keys = keys
-        self._lines = {name: Line(pool, url, key) for name, key in keys.items()}
+        self._lines = {name: Line(pool, url, key, testimony.failures) for name, key in keys.items()}
+        self._readers = {name: AsyncClient(url, keys[name]) for name in RICH}
         self._stripes_line = Line(pool, url, None)
         self._stripe = stripe
         self._testimony = testimony
@@ -45,8 +49,7 @@ class Customers:
 
     async def place(self, order: Order) -> None:
         """See an order through to its end."""
-        if not order.sightings:
-            self._testimony.orders.append(order)
+        self._testimony.orders.append(order)
         try:
             async with asyncio.timeout(_ORDER_SECONDS):
                 await self._place(order)
@@ -56,15 +59,27 @@ class Customers:
             order.errors.append("no_end")
         self.tasks += bool(order.sightings)
 
-    async def leave_at(self, url: str, order: Order) -> None:
-        """Start an order at one server, which then owns its task. `place` takes it from there."""
-        submission = requests.submit(request_for(order), order.text, wait_seconds=1)
-        with suppress(PieceworkError):
-            order.see(await Line(self._pool, url, self._keys[order.account]).complete(submission))
-            self._testimony.orders.append(order)
+    async def leave_at(self, url: str, order: Order, wait_seconds: int = 0) -> bool:
+        """Offer an order to one server, once. Whatever comes of it, `place` takes it from there."""
+        submission = requests.submit(request_for(order), order.text, wait_seconds)
+        line = Line(self._pool, url, self._keys[order.account], self._testimony.failures)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_seconds + _OFFER_SECONDS):
+                if task := await line.attempt(submission):
+                    order.see(task)
+        return bool(order.sightings)
+
+    async def close(self) -> None:
+        for reader in self._readers.values():
+            await reader.aclose()
 
     async def _place(self, order: Order) -> None:
-        ways = {"polled": self._poll, "replayed": self._replay, "cancelled": self._cancel}
+        ways = {
+            "polled": self._poll,
+            "replayed": self._replay,
+            "cancelled": self._cancel,
+            "streamed": self._read_stream,
+        }
         try:
             task = await ways.get(order.kind, self._submit)(order)
         except InsufficientFunds as refusal:
@@ -100,6 +115,16 @@ class Customers:
         task = await self._submit(order, 0)
         await asyncio.sleep(self._random.choice((0, 0.1, 1.5, 3)))
         return await self._ask(order, requests.cancel(task.id))
+
+    async def _read_stream(self, order: Order) -> Task:
+        task, order.streamed = await self._submit(order, 0), ""
+        async for event in self._readers[order.account].events(task.id):
+            if event.type == "delta":
+                order.streamed += event.text or ""
+            elif event.type == "reset":
+                order.streamed = ""
+                self._testimony.resets += 1
+        return task
 
     async def _ask(self, order: Order, exchange: Exchange[Task]) -> Task:
         return order.see(await self._lines[order.account].complete(exchange))

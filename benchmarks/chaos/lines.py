@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from typing import Any, TypeVar
+from collections import Counter
+from http import HTTPStatus
+from typing import Any, TypeVar, cast
 
 import aiohttp
 import httpx
@@ -15,7 +17,14 @@ T = TypeVar("T")
 class Line:
     """One key's way to one address. `pool` owns the connections."""
 
-    def __init__(self, pool: aiohttp.ClientSession, url: str, key: str | None) -> None:
+    def __init__(
+        self,
+        pool: aiohttp.ClientSession,
+        url: str,
+        key: str | None,
+        failures: Counter[tuple[int, str]] | None = None,
+    ) -> None:
+        self._failures = Counter() if failures is None else failures
         self._pool = pool
         self._url = url
         self._authorization = key and f"Bearer {key}"
@@ -41,6 +50,14 @@ class Line:
             result: T = end.value
             return result
 
+    async def attempt(self, exchange: Exchange[T]) -> T | None:
+        """Like `complete`, but None where the SDK would pause and try again."""
+        try:
+            exchange.send(await self._send(cast(Request, next(exchange))))
+        except StopIteration as end:
+            return cast(T, end.value)
+        return None
+
     async def _send(self, request: Request) -> ResponseOrError:
         try:
             async with self._pool.request(
@@ -53,6 +70,8 @@ class Line:
                 body, headers = await answer.read(), answer.raw_headers
         except (aiohttp.ClientError, TimeoutError) as fault:
             return httpx.ReadError(repr(fault), request=self._origin)
+        if answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            self._failures[answer.status, json.loads(body)["detail"]] += 1
         return httpx.Response(answer.status, headers=headers, content=body, request=self._origin)
 
     def _headers(self, request: Request) -> dict[str, str]:

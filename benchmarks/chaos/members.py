@@ -10,14 +10,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from benchmarks.chaos.network import Host, RunFailed
 from piecework.server.embedded.daemon import LOOPBACK, Log, child_process
 
 _PATIENCE_SECONDS = 150
 _LOOK_SECONDS = 0.1
-
-
-class RunFailed(Exception):
-    """The run could not be carried through."""
 
 
 class Member:
@@ -28,13 +25,14 @@ class Member:
         log: Log,
         command: Sequence[str],
         is_ready: Callable[[], Awaitable[bool]],
+        host: Host,
         **options: Any,
     ) -> None:
         self.name = log.path.stem
         self.log = log
-        self._command = command
+        self.host = host
+        self._command, self._options = host.launch(command, options)
         self._is_ready = is_ready
-        self._options = options
         self._tether = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._paused: list[int] = []
@@ -47,6 +45,7 @@ class Member:
         async def is_settled() -> bool:
             return not self.is_alive or await self._is_ready()
 
+        self._tether.close()
         self._process = self._tether.enter_context(
             child_process(self._command, self.log, **self._options)
         )
@@ -109,6 +108,11 @@ async def comes_true(
                 await asyncio.sleep(_LOOK_SECONDS)
             return True
     return False
+
+
+def new_log(home: Path, name: str, stack: ExitStack) -> Log:
+    path = home / f"{name}.log"
+    return Log(path, stack.enter_context(path.open("a+b")))
 
 
 def reserve_port(stack: ExitStack) -> int:

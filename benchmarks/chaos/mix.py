@@ -1,13 +1,13 @@
 """The kinds of order, how often each is placed, and what each should give."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, cycle
 from random import Random
 from typing import Any, NamedTuple
 
 from benchmarks.chaos.stock import POOR, RICH, SUBSCRIBERS
-from benchmarks.chaos.tariff import ROGUE, STEADY
-from benchmarks.chaos.testimony import Order
+from benchmarks.chaos.tariff import FREE_CALLS, ROGUE, STEADY
+from benchmarks.chaos.testimony import Order, SeenStep
 from piecework_schemas import wire
 from piecework_schemas.requests import TaskRequest
 
@@ -38,7 +38,7 @@ _BOOKING = {
 }
 #: An order's text begins with its kind, which is how the agents know what to do.
 KINDS = {
-    "waited": Kind(650, _CALL | _HONEST),
+    "waited": Kind(590, _CALL | _HONEST),
     "polled": Kind(50, _CALL | _HONEST),
     "slow": Kind(20, _CALL | _HONEST),
     "stranded": Kind(0, _CALL | _HONEST),
@@ -49,6 +49,11 @@ KINDS = {
     "rolled_back": Kind(20, _BOOKING, calm_ends=("invalid_input",)),
     "subscribed": Kind(30, _CALL | {"agent": f"{STEADY}/agent"}, SUBSCRIBERS),
     "poor": Kind(40, _CALL | _HONEST, POOR, ("completed", "insufficient_funds")),
+    "agreed": Kind(12, _CALL | _HONEST | {"agree": 2}),
+    "streamed": Kind(10, {"capability": "text.recite"}),
+    "released": Kind(20, {"capability": "text.sign"}),
+    "free": Kind(15, {"capability": "text.shout"}),
+    "wrong": Kind(3, _CALL | {"agree": 2, "prefer": "cost"}, calm_ends=()),
     "behaved": _ROGUE._replace(share=50),
     "twice": _ROGUE._replace(share=25),
     "late": _ROGUE._replace(share=4),
@@ -59,10 +64,12 @@ KINDS = {
 
 
 class Mix:
-    def __init__(self, random: Random, *, is_calm: bool) -> None:
+    def __init__(self, random: Random, guests: list[str], *, is_calm: bool) -> None:
         self.is_calm = is_calm
         self._random = random
         self._numbers = count()
+        # Each guest orders several at once, and more than it gets for nothing.
+        self._guests = (guest for guest in cycle(guests) for _ in range(2 * FREE_CALLS))
 
     def orders(self) -> Iterator[Order]:
         """One of each honest kind, and then by their shares. The rogue gets none in the calm."""
@@ -76,18 +83,25 @@ class Mix:
     def order(self, kind: str) -> Order:
         weather = ["calm" if self.is_calm else "storm"] * self._random.randint(1, 4)
         text = " ".join([kind.split()[0], str(next(self._numbers)), *weather])
-        return Order(kind, self._random.choice(KINDS[kind].accounts), text, self.is_calm)
+        is_guests = kind == "free"
+        account = next(self._guests) if is_guests else self._random.choice(KINDS[kind].accounts)
+        return Order(kind, account, text, self.is_calm)
 
 
 def request_for(order: Order) -> TaskRequest:
     return wire.convert(KINDS[order.kind].terms | {"input": {"text": order.text}}, TaskRequest)
 
 
-def right_output(order: Order, step_name: str) -> dict[str, object]:
+def right_output(order: Order, step: SeenStep) -> dict[str, object]:
     outputs: dict[str, dict[str, object]] = {
         "first": {"text": f"{order.text}."},
         "second": {"text": f"{order.text}.."},
         "book": {"summary": f"Booked for {order.text}"},
+        "streamed": {"reply": "".join(f"{word};" for word in order.text.split())},
+        "released": {"reply": f"{order.text} {step.version}"},
+        "free": {"reply": order.text.upper()},
         "confirm": {"reply": f"Confirmed for {order.text}"},
     }
-    return outputs.get(step_name) or {"word_count": len(order.text.split())}
+    return (
+        outputs.get(step.name) or outputs.get(order.kind) or {"word_count": len(order.text.split())}
+    )

@@ -2,13 +2,14 @@
 
 # ruff: noqa: S608
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from benchmarks.chaos.books import read_books
-from benchmarks.chaos.checker import INVARIANTS, Checker
-from benchmarks.chaos.testimony import Order, Testimony
+from benchmarks.chaos.checker import INVARIANTS, RESUMPTION_SECONDS, Checker
+from benchmarks.chaos.testimony import Order, Resumption, Testimony
 
 if TYPE_CHECKING:
     from benchmarks.chaos.books import Connection
@@ -35,6 +36,20 @@ _IN_THE_BOOKS = {
         WHERE owner_id = (SELECT min(payer_id) FROM charges)
     """,
     "top-ups once each": _AGAIN.format(kind="topup", reference="'planted'", amount="amount"),
+    "agreement paid in pairs": """
+        UPDATE charges SET payee_id = (SELECT id FROM accounts WHERE name = 'steady')
+        WHERE hold_id IN (SELECT id FROM tasks WHERE idempotency_key LIKE 'agreed %')
+    """,
+    "releases hold": """
+        UPDATE listings SET current_version_id = (
+            SELECT min(id) FROM versions WHERE listing_id = listings.id
+        )
+    """,
+    "free calls as offered": """
+        UPDATE charges SET waiver_id = 'planted', base = 0, overage = 0, cut = 0,
+                           payee_id = (SELECT id FROM accounts WHERE name = 'giver')
+        WHERE id = (SELECT min(id) FROM charges WHERE waiver_id IS NULL)
+    """,
     "renewals once each": """
         INSERT INTO periods (id, subscription_id, plan_id, payer_id, payee_id, price,
                              take_basis_points, cut, starts_at, ends_at)
@@ -52,12 +67,19 @@ async def plant_each(
     sound, caught = Checker(told, deeds, books := await read_books(connection)), {}
     booked = {"booked": deeds["booked"] | {"planted"}, "released": deeds["released"]}
     refused = Order("waited", "planted", "planted", is_calm=True, errors=["no_agent_available"])
-    outside_the_books = {
-        "no effect left unknown": Checker(told, booked, books),
-        "a rolling restart fails nothing": Checker(replace(told, orders=[refused]), deeds, books),
+    doubled = [replace(o, streamed=2 * o.streamed) for o in told.orders if o.streamed]
+    late = Resumption("planted", "planted", RESUMPTION_SECONDS + 1)
+    testimonies = {
+        "a rolling restart fails nothing": replace(told, orders=[refused]),
+        "streams add up": replace(told, orders=doubled),
+        "orders resume in 15 s": replace(told, resumptions=[late]),
+        "an outage is a 503": replace(told, failures=Counter({(500, "planted"): 1})),
     }
     for name, find in INVARIANTS.items():
-        planted = outside_the_books.get(name) or await _plant(connection, name, told, deeds)
+        if name in _IN_THE_BOOKS:
+            planted = await _plant(connection, name, told, deeds)
+        else:
+            planted = Checker(testimonies.get(name, told), booked, books)
         caught[name] = bool(set(find(planted)) - set(find(sound)))
     return caught
 

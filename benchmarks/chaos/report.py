@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from statistics import median
 
 from benchmarks.chaos.books import Books
+from benchmarks.chaos.faults import PROMOTION
 from benchmarks.chaos.rogue import VICES
-from benchmarks.chaos.testimony import Testimony
+from benchmarks.chaos.testimony import Resumption, Testimony
 
 Counts = dict[str, Counter[str]]
 
@@ -16,10 +18,13 @@ _ALWAYS = {
     "Tasks": ("completed", "failed", "cancelled"),
     "Attempts": ("verified", "undone", "interrupted"),
     "Refusals": ("insufficient_funds",),
-    "Money": ("top-ups", "renewals", "waived base fees"),
+    "Money": ("top-ups", "renewals", "waived base fees", "free calls"),
+    "Work": ("agreements", "streams", "releases"),
     "Recovery": ("tasks taken over mid-step",),
 }
 _UNDER_FAULTS = {"Agents": VICES, "Recovery": ("tasks adopted",)}
+
+_FULL_DISK = "naming a full disk"
 
 
 @dataclass
@@ -30,10 +35,17 @@ class Report:
     had_faults: bool
     #: By invariant, whether its planted fault was caught.
     caught: dict[str, bool] = field(default_factory=dict)
+    resumptions: list[Resumption] = field(default_factory=list)
+    #: The kinds of fault that the run could not deal.
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def unexercised(self) -> list[str]:
         wanted = [*_ALWAYS.items(), *(_UNDER_FAULTS.items() if self.had_faults else ())]
+        if self.had_faults and self.counts["Faults"]["full disk"]:
+            wanted.append(("503s", (_FULL_DISK,)))
+        if any(name.startswith("failover") for name in self.counts["Faults"]):
+            wanted.append(("Timed", (PROMOTION,)))
         return [name for topic, names in wanted for name in names if not self.counts[topic][name]]
 
     @property
@@ -47,6 +59,12 @@ class Report:
         for topic, counts in self.counts.items():
             each = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
             yield f"{topic + ':':10}{each or 'none'}"
+        for event in self.counts["Timed"]:
+            times = [each.seconds for each in self.resumptions if each.event == event]
+            usual, worst = f"{median(times):.1f} s", f"{max(times):.1f} s"
+            yield f"Orders resumed {usual} after {event}, and {worst} at worst."
+        if self.left_out:
+            yield f"LEFT OUT: {', '.join(self.left_out)}."
         yield ""
         for name, breaches in self.breaches.items():
             plant = {None: "", True: "planted fault caught", False: "PLANTED FAULT MISSED"}
@@ -62,13 +80,24 @@ class Report:
 
 def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Counts:
     interrupted = {each["task_id"] for each in books.attempts if each["outcome"] == "interrupted"}
+    steps = [step for order in told.orders if order.receipt for step in order.receipt.steps]
+    free_calls = sum(step.is_free and step.status == "completed" for step in steps)
     money = {
         "charges": len(books.charges),
-        "waived base fees": sum(bool(charge["waiver_id"]) for charge in books.charges),
+        "waived base fees": sum(bool(charge["waiver_id"]) for charge in books.charges) - free_calls,
+        "free calls": free_calls,
         "compensations": sum(entry["kind"] == "compensation" for entry in books.entries),
         "top-ups": sum(entry["kind"] == "topup" for entry in books.entries),
         "renewals": len(books.periods) - len(told.subscriptions),
     }
+    work = {
+        "agreements": sum(step.is_agreed for step in steps) // 2,
+        "findings of cross-checks": books.findings[0]["count"],
+        "streams": sum(bool(order.streamed) for order in told.orders),
+        "resets of a stream": told.resets,
+        "releases": len(told.releases),
+    }
+    full = sum(times for (_, detail), times in told.failures.items() if "disk is full" in detail)
     recovery = {
         "tasks adopted": _count_adopted(told, books),
         "tasks taken over mid-step": len(interrupted),
@@ -81,7 +110,10 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
         "Attempts": Counter(attempt["outcome"] for attempt in books.attempts),
         "Agents": Counter({deed: len(steps) for deed, steps in deeds.items() if steps}),
         "Money": Counter(money),
+        "Work": Counter(work),
         "Recovery": Counter(recovery),
+        "503s": Counter({"in all": told.failures.total(), _FULL_DISK: full}),
+        "Timed": Counter(each.event for each in told.resumptions),
     }
 
 

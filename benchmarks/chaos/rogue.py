@@ -15,7 +15,7 @@ from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 
-VICES = ("late", "twice", "oversized", "rubbish")
+VICES = ("late", "twice", "oversized", "rubbish", "wrong")
 _TIMEOUT_SECONDS = 1
 _BEAT_SECONDS = 1
 _RUBBISH = (
@@ -88,6 +88,8 @@ class Rogue:
             await self._link.send(message.reply, body)
         elif vice == "oversized":
             body = _result(0) + b" " * limits.RESULT_BYTES
+        elif vice == "wrong":
+            body = _result(len(words) + 1)
         elif vice == "rubbish":
             body = _RUBBISH[int(number) % len(_RUBBISH)]
         await self._link.send(message.reply, body)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime
 from functools import partial
@@ -22,15 +22,19 @@ from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.customers import Customers
 from benchmarks.chaos.deeds import read_deeds
 from benchmarks.chaos.lines import Line
-from benchmarks.chaos.members import Member, RunFailed, comes_true
+from benchmarks.chaos.members import Member, comes_true
 from benchmarks.chaos.mix import Mix
+from benchmarks.chaos.network import Namespaces, Network, RunFailed
 from benchmarks.chaos.plants import plant_each
+from benchmarks.chaos.releaser import LISTING, Releaser
+from benchmarks.chaos.replicas import Replicas
 from benchmarks.chaos.report import Report, count
-from benchmarks.chaos.stock import Stock
+from benchmarks.chaos.stock import Stock, guests_of
 from benchmarks.chaos.storm import Storm
 from benchmarks.chaos.stripe import running_stripe
-from benchmarks.chaos.tariff import BASES
+from benchmarks.chaos.tariff import BASES, RELEASER, SOUND_VERSIONS
 from benchmarks.chaos.testimony import Testimony
+from piecework.sdk.agent.concurrency import race
 
 if TYPE_CHECKING:
     from benchmarks.chaos.books import Connection
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
 _LOGGED_ERROR = re.compile(r"^.*(?:\bERROR\b|\"level\": ?\"error\"|^Traceback).*$", re.MULTILINE)
 #: Where there are faults to come, the rolling restart has one task in this many.
 _CALM_SHARE = 20
+_CACHE_SECONDS = 10
 _AT_REST = """
     SELECT NOT EXISTS (SELECT FROM tasks WHERE finished_at IS NULL)
        AND NOT EXISTS (SELECT FROM topups WHERE id = ANY($1) AND status <> 'paid')
@@ -55,7 +60,12 @@ class Size(NamedTuple):
 
     @property
     def clients(self) -> int:
-        return min(200, max(12, self.tasks // 50))
+        return min(400, max(12, self.tasks // 50))
+
+    @property
+    def disk_bytes(self) -> int:
+        """A ceiling. A tmpfs takes only the memory that its files need."""
+        return 2 * 1024**3 + 20_000 * self.tasks
 
     @property
     def renewal_seconds(self) -> float:
@@ -64,31 +74,41 @@ class Size(NamedTuple):
 
 
 class Run:
-    def __init__(self, seed: int, size: Size, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, seed: int, size: Size, kinds: Sequence[faults.Kind], say: Callable[[str], None]
+    ) -> None:
+        """For any kind that is not `ON_LOOPBACK`, the process must have been isolated."""
+        self._kinds = kinds
+        self._guests = guests_of(size.tasks)
         self._seed = seed
         self._size = size
         self._say = say
         self._told = Testimony()
-        self._dealt: Counter[tuple[str, str]] = Counter()
+        self._dealt: Counter[str] = Counter()
 
     async def carry_out(self, home: Path, *, plant: bool) -> Report:
         """Everything is kept in `home`. Whatever happens, no process is left."""
         async with AsyncExitStack() as stack:
             await self._set_up(home, stack)
             await self._rage()
-            connection = await asyncpg.connect(self._cluster.settings.database_url)
+            connection = await asyncpg.connect(self._cluster.databases.primary.url)
             stack.push_async_callback(connection.close)
             await self._come_to_rest(connection)
             return await self._check(connection, plant=plant)
 
     async def _set_up(self, home: Path, stack: AsyncExitStack) -> None:
-        stripe = await stack.enter_async_context(running_stripe())
-        self._cluster = cluster = Cluster(home, stack.enter_context(ExitStack()), stripe.settings)
-        url = await stack.enter_async_context(balancer(cluster.server_ports))
+        members = stack.enter_context(ExitStack())
+        is_plain = set(self._kinds) <= set(faults.ON_LOOPBACK)
+        network = Network() if is_plain else Namespaces(members)
+        stripe = await stack.enter_async_context(running_stripe(network.own_address))
+        disk_bytes = 0 if is_plain else self._size.disk_bytes
+        self._cluster = cluster = Cluster(home, members, network, stripe.settings, disk_bytes)
+        front = balancer(network.own_address, cluster.server_addresses)
+        url = await stack.enter_async_context(front)
         pool = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self._pool = await stack.enter_async_context(pool)
-        await _start([cluster.database, *cluster.nodes])
-        stock = Stock(pool, self._told)
+        await _start([cluster.databases, *cluster.nodes, *cluster.poolers])
+        stock = Stock(pool, self._told, self._guests)
         await stock.lay_in(cluster.settings, self._size.renewal_seconds)
         await _start(cluster.servers)
         cluster.add_hosts(url, {seller: stock.keys[seller] for seller in BASES})
@@ -97,6 +117,9 @@ class Run:
             raise RunFailed("The servers do not all hear the agents.")
         random = self._random("customers")
         self._customers = Customers(pool, url, stock.keys, stripe, self._told, random)
+        stack.push_async_callback(self._customers.close)
+        releasers = Line(pool, url, stock.keys[RELEASER], self._told.failures)
+        self._releaser = Releaser(releasers, self._told, self._random("releases"))
 
     async def _all_know_the_agents(self) -> bool:
         lines = map(self._operator_at, self._cluster.servers)
@@ -108,14 +131,18 @@ class Run:
         calm_tasks = size.tasks // _CALM_SHARE if size.faults else size.tasks
         await self._storm(calm_tasks, faults.rolling_restart(cluster, size.restarts), is_calm=True)
         if size.faults:
-            planned = faults.seeded_faults(cluster, size.faults, self._random("faults"))
+            planned = faults.seeded_faults(
+                cluster, self._kinds, size.faults, self._random("faults")
+            )
             await self._storm(size.tasks - calm_tasks, list(planned), is_calm=False)
         self._told.ended_at = datetime.now(UTC)
 
     async def _storm(self, tasks: int, planned: list[faults.Fault], *, is_calm: bool) -> None:
-        mix = Mix(self._random(f"orders {is_calm}"), is_calm=is_calm)
+        mix = Mix(self._random(f"orders {is_calm}"), self._guests, is_calm=is_calm)
         storm = Storm(self._cluster, self._customers, mix, self._say)
-        await storm.rage(tasks, planned, self._size.clients)
+        releases = self._releaser.keep_releasing(is_calm=is_calm)
+        await race(storm.rage(tasks, planned, self._size.clients), releases)
+        self._told.resumptions += storm.resumptions
         self._dealt += storm.dealt
 
     async def _come_to_rest(self, connection: "Connection") -> None:
@@ -123,6 +150,14 @@ class Run:
         topups = [payment.topup_id for payment in self._told.payments]
         due = [subscription.id for subscription in self._told.due_subscriptions()]
         await comes_true(partial(connection.fetchval, _AT_REST, topups, due))
+        await comes_true(partial(self._releaser.release, SOUND_VERSIONS[0]))
+        await comes_true(self._all_show_the_release, _CACHE_SECONDS)
+
+    async def _all_show_the_release(self) -> bool:
+        for server in self._cluster.servers:
+            listing = await self._operator_at(server).get(LISTING)
+            self._told.shown_versions[server.name] = listing["version"]
+        return set(self._told.shown_versions.values()) == {self._told.releases[-1]}
 
     async def _check(self, connection: "Connection", *, plant: bool) -> Report:
         cluster, told, deeds = self._cluster, self._told, read_deeds(self._cluster.home)
@@ -138,7 +173,13 @@ class Run:
             for line in _LOGGED_ERROR.findall(server.log.path.read_text(errors="replace"))
         ]
         counts = count(told, deeds, books) | _by_kind(self._dealt)
-        return Report(counts, breaches, self._size.faults >= len(faults.KINDS), caught)
+        counts["Recovery"]["starts that waited for the database"] = sum(
+            server.log.path.read_bytes().count(b"Waiting for the database")
+            for server in cluster.servers
+        )
+        left_out = [kind.name for kind in faults.KINDS if kind not in self._kinds]
+        had_faults = self._size.faults >= len(self._kinds)
+        return Report(counts, breaches, had_faults, caught, told.resumptions, left_out)
 
     def _operator_at(self, server: Member) -> Line:
         return Line(self._pool, self._cluster.url_of(server), self._cluster.settings.operator_key)
@@ -147,13 +188,13 @@ class Run:
         return Random(f"{self._seed} {purpose}")
 
 
-async def _start(members: Iterable[Member]) -> None:
+async def _start(members: Iterable[Member | Replicas]) -> None:
     async with asyncio.TaskGroup() as group:
         for member in members:
             group.create_task(member.start())
 
 
-def _by_kind(dealt: Counter[tuple[str, str]]) -> dict[str, Counter[str]]:
-    restarts = dealt[faults.RESTART, faults.SERVER]
-    blows = {f"{blow} of {part}": dealt[blow, part] for blow, part in faults.KINDS}
-    return {"Restarts": +Counter({"of a server, in order": restarts}), "Faults": +Counter(blows)}
+def _by_kind(dealt: Counter[str]) -> dict[str, Counter[str]]:
+    restarts = Counter({"of a server, in order": dealt[faults.RESTART.name]})
+    blows = Counter({kind.name: dealt[kind.name] for kind in faults.KINDS})
+    return {"Restarts": +restarts, "Faults": +blows}

@@ -11,9 +11,9 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks.chaos import rogue
-from benchmarks.chaos.agents import honest_agent
+from benchmarks.chaos.agents import honest_agents
 from benchmarks.chaos.lines import Line
-from benchmarks.chaos.tariff import PLAN, ROGUE, SPARE, STEADY
+from benchmarks.chaos.tariff import BASES, PLAN, ROGUE, STEADY
 from benchmarks.chaos.testimony import Subscription, Testimony
 from piecework.server.clock import Clock
 from piecework.server.embedded.daemon import LOOPBACK
@@ -36,6 +36,11 @@ _CREDITS = {
 _RENEWED_AHEAD = timedelta(minutes=5)
 
 
+def guests_of(tasks: int) -> list[str]:
+    """Customers of free calls, enough that some still have theirs late in the run."""
+    return [f"guest-{number}" for number in range(2 + tasks // 500)]
+
+
 class _LastMonth(Clock):
     """What is bought now is to be renewed in `seconds`."""
 
@@ -48,9 +53,12 @@ class _LastMonth(Clock):
 
 
 class Stock:
-    def __init__(self, pool: aiohttp.ClientSession, testimony: Testimony) -> None:
+    def __init__(
+        self, pool: aiohttp.ClientSession, testimony: Testimony, guests: list[str]
+    ) -> None:
         #: By account name.
         self.keys: dict[str, str] = {}
+        self._credits = _CREDITS | dict.fromkeys(guests, _PLENTY)
         self._pool = pool
         self._testimony = testimony
         self._clock = _LastMonth()
@@ -68,19 +76,18 @@ class Stock:
                     await self._subscribe(name, plan_id)
 
     async def _open_accounts(self, operator: Line) -> None:
-        for name in (STEADY, SPARE, ROGUE, *_CREDITS):
+        for name in (*BASES, *self._credits):
             account = await operator.post("/v1/accounts", {"name": name})
             self.keys[name], self._testimony.account_ids[name] = account["api_key"], account["id"]
-        for name, amount in _CREDITS.items():
+        for name, amount in self._credits.items():
             credit = {"amount": str(Money(amount)), "reason": "For the run"}
             await operator.post(f"/v1/accounts/{name}/credits", credit)
-        self._testimony.credits = dict(_CREDITS)
+        self._testimony.credits = self._credits
 
     async def _publish(self, home: Path) -> str:
         """Returns the id of the plan."""
-        for seller in (STEADY, SPARE):
-            manifest = wire.to_plain(honest_agent(seller, home).manifest())
-            await self._line(seller).post("/v1/agents", manifest)
+        for seller, agent in honest_agents(home):
+            await self._line(seller).post("/v1/agents", wire.to_plain(agent.manifest()))
         await self._line(ROGUE).post("/v1/agents", rogue.MANIFEST)
         plan = {
             "agent": f"{STEADY}/agent",

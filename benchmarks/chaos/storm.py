@@ -1,21 +1,28 @@
 """Orders and faults together, paced so that every fault falls under load."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.customers import Customers
-from benchmarks.chaos.faults import DATABASE, KILL, SERVER, Fault
-from benchmarks.chaos.members import RunFailed, comes_true
+from benchmarks.chaos.faults import DATABASE, POOLER, SERVER, Fault
+from benchmarks.chaos.members import Member, comes_true
 from benchmarks.chaos.mix import Mix
+from benchmarks.chaos.network import RunFailed
 from benchmarks.chaos.rogue import VICES
-from benchmarks.chaos.testimony import Order
+from benchmarks.chaos.testimony import Order, Resumption
+from piecework_schemas.errors import NoAgentAvailable, PieceworkError
 
 #: A client rests this long after a refusal, and between orders while the faults lag behind.
 _REST_SECONDS = 1
 _STALL_SECONDS = 300
 _REPORTS = 20
+_FAULTS_AT_ONCE = 3
+_RESUMPTION_SECONDS = 60
 
 
 class Storm:
@@ -28,7 +35,10 @@ class Storm:
         mix: Mix,
         report: Callable[[str], None],
     ) -> None:
-        self.dealt: Counter[tuple[str, str]] = Counter()
+        self.dealt: Counter[str] = Counter()
+        self.resumptions: list[Resumption] = []
+        #: By server, how many faults it has had.
+        self._blows: Counter[Member] = Counter()
         self._cluster = cluster
         self._customers = customers
         self._mix = mix
@@ -50,7 +60,7 @@ class Storm:
                 await self._await_tasks(marks[number])
                 await self._begin(fault, group)
                 if number % max(1, len(faults) // _REPORTS) == 0:
-                    self._report(f"{self._customers.tasks:,} tasks; {fault.blow} {number}")
+                    self._report(f"{self._customers.tasks:,} tasks; fault {number}")
             await self._await(lambda: not self._open, "a fault to heal")
             # The load goes on past the last fault, to show that the marketplace does.
             self._rest_from = max(before + tasks, self._customers.tasks + clients)
@@ -75,26 +85,53 @@ class Storm:
     async def _begin(self, fault: Fault, group: asyncio.TaskGroup) -> None:
         await self._await(lambda: self._has_room_for(fault), "a fault to heal")
         self._open.append(fault)
-        if fault.part == SERVER:
-            # However light the load, a server is never struck empty-handed.
-            order = self._mix.order("stranded")
-            await self._customers.leave_at(self._cluster.url_of(fault.victim), order)
-            group.create_task(self._customers.place(order))
-        group.create_task(self._deal(fault))
+        self._blows.update(self._servers_hit_by(fault))
+        group.create_task(self._deal(fault, group))
 
-    async def _deal(self, fault: Fault) -> None:
-        await fault.strike()
-        self.dealt[fault.blow, fault.part] += 1
+    async def _deal(self, fault: Fault, group: asyncio.TaskGroup) -> None:
+        if fault.kind.part == SERVER:
+            # However light the load, a server is not struck empty-handed.
+            order = self._mix.order("stranded")
+            with suppress(PieceworkError):
+                await self._customers.leave_at(self._cluster.url_of(fault.victim), order, 1)
+            group.create_task(self._customers.place(order))
+        await fault.kind.blow(fault, partial(self._time_resumption, group))
+        if fault.kind.part == DATABASE:
+            await self._cluster.databases.await_replica()
+        self.dealt[fault.kind.name] += 1
         self._open.remove(fault)
 
     def _has_room_for(self, fault: Fault) -> bool:
-        """Two faults may overlap, except in the calm."""
-        if self._mix.is_calm or len(self._open) != 1:
-            return not self._open
-        (other,) = self._open
-        return other.victim is not fault.victim and not (
-            _keeps_from_starting(fault, other) or _keeps_from_starting(other, fault)
-        )
+        """Faults of different victims may overlap, except in the calm."""
+        is_crowded = len(self._open) >= (1 if self._mix.is_calm else _FAULTS_AT_ONCE)
+        return not is_crowded and all(other.target is not fault.target for other in self._open)
+
+    def _servers_hit_by(self, fault: Fault) -> list[Member]:
+        servers = self._cluster.servers if fault.kind.part in (SERVER, POOLER) else []
+        host = fault.victim.host
+        return [
+            each for each in servers if each is fault.victim or (host.keeper and each.host == host)
+        ]
+
+    async def _time_resumption(self, group: asyncio.TaskGroup, event: str) -> None:
+        """At each server that no other fault strikes meanwhile."""
+        struck = {server for fault in self._open for server in self._servers_hit_by(fault)}
+        spared = [server for server in self._cluster.servers if server not in struck]
+        await asyncio.gather(*(self._time_at(server, event, group) for server in spared))
+
+    async def _time_at(self, server: Member, event: str, group: asyncio.TaskGroup) -> None:
+        began_at, blows, order = time.monotonic(), self._blows[server], self._mix.order("polled")
+
+        async def is_decided() -> bool:
+            url = self._cluster.url_of(server)
+            return self._blows[server] > blows or await self._customers.leave_at(url, order)
+
+        # A server that hears no agents refuses orders, whatever the state of its database.
+        with suppress(NoAgentAvailable):
+            await comes_true(is_decided, _RESUMPTION_SECONDS)
+            if self._blows[server] == blows:
+                self.resumptions.append(Resumption(event, server.name, time.monotonic() - began_at))
+        group.create_task(self._customers.place(order))
 
     async def _await_tasks(self, count: int) -> None:
         while (so_far := self._customers.tasks) < count:
@@ -106,8 +143,3 @@ class Storm:
 
         if not await comes_true(holds, _STALL_SECONDS):
             raise RunFailed(f"The run waited {_STALL_SECONDS} s for {what}.")
-
-
-def _keeps_from_starting(fault: Fault, other: Fault) -> bool:
-    """A server refuses to start without its database, and there is no supervisor to insist."""
-    return fault.part == DATABASE and (other.blow, other.part) == (KILL, SERVER)

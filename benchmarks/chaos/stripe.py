@@ -10,7 +10,6 @@ from typing import Any
 from aiohttp import web
 
 from piecework.sdk.client.transport import Request
-from piecework.server.embedded.daemon import LOOPBACK
 
 _SECRET = "whsec_for_this_run"  # noqa: S105
 _SESSIONS = "/v1/checkout/sessions"
@@ -57,7 +56,7 @@ class Stripe:
 
 
 @asynccontextmanager
-async def running_stripe() -> AsyncIterator[Stripe]:
+async def running_stripe(address: str) -> AsyncIterator[Stripe]:
     stripe, app = Stripe(), web.Application()
     app.router.add_post(_SESSIONS, stripe.open_session)
     app.router.add_get(_SESSIONS + "/{id}", stripe.show_session)
@@ -65,8 +64,8 @@ async def running_stripe() -> AsyncIterator[Stripe]:
     app.router.add_get("/v1/{list:.*}", stripe.show_none)
     await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
     try:
-        await web.TCPSite(runner, LOOPBACK, 0).start()
-        stripe.settings["stripe_url"] = f"http://{LOOPBACK}:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, address, 0).start()
+        stripe.settings["stripe_url"] = f"http://{address}:{runner.addresses[0][1]}"
         yield stripe
     finally:
         await runner.cleanup()

@@ -1,5 +1,6 @@
 """What the customers asked for, and what they were told. Amounts are in micro-units."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ class SeenStep(NamedTuple):
     status: str
     charge: int
     output: dict[str, Any] | None
+    version: str | None
+    is_free: bool
+    is_agreed: bool
 
 
 class Sighting(NamedTuple):
@@ -40,6 +44,8 @@ class Order:
     sightings: list[Sighting] = field(default_factory=list)
     #: The code of each error that the SDK raised.
     errors: list[str] = field(default_factory=list)
+    #: What its stream had shown in the end, since the last reset.
+    streamed: str | None = None
 
     @property
     def receipt(self) -> Sighting | None:
@@ -65,6 +71,14 @@ class Subscription(NamedTuple):
     can_pay: bool
 
 
+class Resumption(NamedTuple):
+    """How long after an event one server took an order again."""
+
+    event: str
+    server: str
+    seconds: float
+
+
 @dataclass
 class Testimony:
     #: By name.
@@ -73,6 +87,14 @@ class Testimony:
     orders: list[Order] = field(default_factory=list)
     payments: list[Payment] = field(default_factory=list)
     subscriptions: list[Subscription] = field(default_factory=list)
+    resumptions: list[Resumption] = field(default_factory=list)
+    #: The answers with a status of 500 or more, by status and `detail`.
+    failures: Counter[tuple[int, str]] = field(default_factory=Counter)
+    resets: int = 0
+    #: The version of each release or rollback that was acknowledged.
+    releases: list[str] = field(default_factory=list)
+    #: The releaser's version that each server showed in the end.
+    shown_versions: dict[str, str] = field(default_factory=dict)
     #: When the last order had ended.
     ended_at: datetime | None = None
 
@@ -93,7 +115,16 @@ def _sighting(task: Task) -> Sighting:
         int(task.charge.compensation),
         task.output,
         tuple(
-            SeenStep(s.id, s.name, s.status, int(s.charge.total), s.output or only_output)
+            SeenStep(
+                s.id,
+                s.name,
+                s.status,
+                int(s.charge.total),
+                s.output or only_output,
+                s.version,
+                s.free_call,
+                "agreement" in s.checked_by,
+            )
             for s in task.steps
         ),
     )

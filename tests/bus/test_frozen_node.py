@@ -4,12 +4,14 @@ import asyncio
 import os
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 import uvloop
 
+from piecework import Agent
 from piecework.sdk.agent import nats_connection
 from piecework.server.bus import connection
 from piecework.server.bus.subjects import Address
@@ -74,6 +76,38 @@ async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes,
 
     process.kill()
     await link.close()
+
+
+async def test_an_agent_leaves_it_but_not_for_a_busy_loop(deployment, nodes, monkeypatch, caplog):
+    monkeypatch.setattr(nats_connection, "_BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(nats_connection, "_PING_SECONDS", 0.1)
+    monkeypatch.setattr(nats_connection, "_MOST_UNANSWERED_PINGS", 10_000)
+    processes, settings = nodes
+    (_, process), (sound, _) = processes.items()
+    # The two are no cluster, so the agent can be heard only once it has moved.
+    market = await deployment.start(nats_url=sound, nats_public_url=",".join(processes), **settings)
+    seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+    monkeypatch.setattr(nats_connection.random, "sample", lambda urls, _: list(urls))
+    agent = Agent("agent", version="1.0.0", description="Counts words, and blocks its loop.")
+
+    @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
+    async def count(text: str):
+        """Counts the words in a text."""
+        time.sleep(2)
+        return {"word_count": len(text.split())}
+
+    async def is_heard():
+        return (await seller.read("/v1/agents/acme/agent"))["available"]
+
+    async with agent.serving(market.url, seller.key):
+        assert not await is_heard()
+        process.send_signal(signal.SIGSTOP)
+        await eventually(is_heard)
+        assert (await customer.task())["output"] == {"word_count": 3}
+        assert (await customer.task())["status"] == "completed"
+    await market.stop()
+    assert caplog.text.count("lost its connection") == 1
+    assert "stopped answering" not in caplog.text
 
 
 async def test_a_time_out_behind_it_is_not_the_agents_fault(deployment, nodes, monkeypatch):

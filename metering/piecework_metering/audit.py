@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.invariants import FEATURES, AuditRule
+from piecework_metering.seals import BEGINNING, Start
+from piecework_metering.statements.sums import force_custom_plans
 from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 
@@ -35,19 +38,22 @@ _TOTALS = """
 """
 
 
-async def audit(connection: AsyncConnection, more_rules: Sequence[AuditRule] = ()) -> Audit:
+async def audit(
+    connection: AsyncConnection, more_rules: Sequence[AuditRule] = (), start: Start = BEGINNING
+) -> Audit:
     """Check the books. To run beside live traffic, `connection` must see one snapshot."""
     # A query plan that was cached while the tables were small would be very slow now.
-    await connection.exec_driver_sql("DISCARD PLANS")
+    await force_custom_plans(connection)
     await connection.exec_driver_sql(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
     rules = (*(rule for part in FEATURES for rule in part.rules), *more_rules)
-    problems = [problem for rule in rules for problem in await _broken(connection, rule)]
+    problems = [problem for rule in rules for problem in await _broken(connection, rule, start)]
     # With a group for each entry, sorting is quicker than a hash table that spills to disk.
     await connection.exec_driver_sql("SET LOCAL enable_hashagg = off")
-    problems += await _broken(connection, _entries_rule())
+    problems += await _broken(connection, _entries_rule(), start)
     totals = (await connection.execute(text(_TOTALS))).mappings().one()
     amounts = {name: Money(int(amount or 0)) for name, amount in totals.items()}
-    return Audit(ok=not problems, problems=problems, **amounts)
+    sealed_until = start.ends_at if start.through else None
+    return Audit(ok=not problems, problems=problems, sealed_until=sealed_until, **amounts)
 
 
 def _entries_rule() -> AuditRule:
@@ -58,8 +64,8 @@ def _entries_rule() -> AuditRule:
     )
 
 
-async def _broken(connection: AsyncConnection, rule: AuditRule) -> list[str]:
-    rows = await connection.execute(text(f"{rule.query} LIMIT {_PROBLEMS_PER_RULE}"))
+async def _broken(connection: AsyncConnection, rule: AuditRule, start: Start) -> list[str]:
+    rows = await connection.execute(text(f"{rule.query} LIMIT {_PROBLEMS_PER_RULE}"), asdict(start))
     return [
         rule.message.format(subject=subject, found=Money(int(found)), due=Money(int(due)))
         for subject, found, due in rows

@@ -1,8 +1,12 @@
-"""The invariants that the audit checks, as SQL, feature by feature."""
+"""The invariants that the audit checks, as SQL, feature by feature.
+
+A rule that would read every charge takes the fields of a `seals.Start` as its parameters.
+"""
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from msgspec import Struct
 
+from piecework_metering import seals
 from piecework_metering.statements import sums, tables
 
 
@@ -24,26 +28,27 @@ _WALLET_ENTRIES = (
     "SELECT 'credit', id, 'platform', 'granted', owner_id, 'wallet', amount FROM credits",
     "SELECT 'debit', id, owner_id, 'wallet', 'platform', 'granted', amount FROM debits",
     """
-    SELECT 'fee', id, payer_id, 'wallet', payee_id, 'earnings',
-           base + overage - div((base + overage)::numeric * take_basis_points, 10000)::bigint
-    FROM charges
-    """,
-    "SELECT 'cut', id, payer_id, 'wallet', 'platform', 'revenue', cut FROM charges",
-    """
     SELECT 'compensation', id, 'platform', 'revenue', owner_id, 'wallet', amount FROM compensations
     """,
 )
 
 
+#: What all charges come to: the sealed sums, and the charges since.
+_CHARGED = f"""(
+    SELECT owner_id, book, kind, amount FROM sealed_sums WHERE through <= :through
+    UNION ALL {seals.sums_of("entry_id > :through")}
+) AS charged"""
+
 _WALLET_RULES = (
     AuditRule(
         "{subject} stands at {found}, but its entries add up to {due}",
-        """
+        f"""
         SELECT book || ' of ' || owner_id, sum(stored), sum(posted) FROM (
             SELECT owner_id, 'wallet' AS book, balance AS stored, 0 AS posted FROM wallets
             UNION ALL SELECT owner_id, book, amount, 0 FROM tallies
             UNION ALL SELECT from_owner, from_book, 0, -amount FROM entries
             UNION ALL SELECT to_owner, to_book, 0, amount FROM entries
+            UNION ALL SELECT owner_id, book, 0, amount FROM {_CHARGED} WHERE book <> 'waiver'
         ) AS sides GROUP BY owner_id, book HAVING sum(stored) <> sum(posted)
         """,
     ),
@@ -59,20 +64,30 @@ _WALLET_RULES = (
     AuditRule(
         "hold {subject} has {found} spent, but its charges come to {due}",
         """
-        SELECT id, sum(stored), sum(charged) FROM (
-            SELECT id, owner_id, spent AS stored, 0 AS charged FROM holds
-            UNION ALL SELECT hold_id, payer_id, 0, base + overage FROM charges
-        ) AS sides GROUP BY id, owner_id HAVING sum(stored) <> sum(charged)
+        SELECT holds.id, spent, coalesce(sum(base + overage), 0) FROM holds
+        LEFT JOIN charges ON hold_id = holds.id AND payer_id = owner_id AND entry_id > :through
+        WHERE holds.id >= :first_hold_id
+        GROUP BY holds.id HAVING spent <> coalesce(sum(base + overage), 0)
+        """,
+    ),
+    AuditRule(
+        "cut {subject} was posted as {found}, but should be {due}",
+        """
+        SELECT id, cut, due
+        FROM charge_rows, div((base + overage)::numeric * take_basis_points, 10000) AS due
+        WHERE entry_id > :through AND cut <> due
         """,
     ),
     AuditRule(
         "{subject} is noted as {found}, but its entries add up to {due}",
-        """
+        f"""
         SELECT sum || ' of ' || owner_id, sum(stored), sum(posted) FROM (
             SELECT owner_id, 'the cut' AS sum, cut AS stored, 0 AS posted FROM wallets
             UNION ALL SELECT owner_id, 'the compensation', compensated, 0 FROM wallets
             UNION ALL SELECT from_owner, 'the cut', 0, amount FROM entries
                 WHERE from_book = 'wallet' AND to_book = 'revenue'
+            UNION ALL SELECT owner_id, 'the cut', 0, -amount FROM {_CHARGED}
+                WHERE book = 'wallet' AND kind = 'cut'
             UNION ALL SELECT to_owner, 'the cut', 0, -amount FROM entries
                 WHERE from_book = 'revenue' AND to_book = 'wallet' AND kind <> 'compensation'
             UNION ALL SELECT to_owner, 'the compensation', 0, amount FROM entries
@@ -104,11 +119,11 @@ _WALLET_RULES = (
     ),
     AuditRule(
         "waiver {subject} counts {found.real} calls, but there are {due.real}",
-        """
+        f"""
         SELECT id || part, sum(stored), sum(due) FROM (
             SELECT id, ' (used)' AS part, used AS stored, 0 AS due FROM waivers
             UNION ALL SELECT id, ' (reserved)', reserved, 0 FROM waivers
-            UNION ALL SELECT waiver_id, ' (used)', 0, 1 FROM charges WHERE waiver_id IS NOT NULL
+            UNION ALL SELECT owner_id, ' (used)', 0, amount FROM {_CHARGED} WHERE book = 'waiver'
             UNION ALL SELECT waiver_id, ' (reserved)', 0, calls FROM reservations
                 JOIN holds ON holds.id = hold_id AND released_at IS NULL
         ) AS sides GROUP BY id, part HAVING sum(stored) <> sum(due)
@@ -179,9 +194,9 @@ _PAYOUT_RULES = (
     AuditRule(
         "{subject} is {found}, but its items add up to {due}",
         """
-        SELECT id, amount, coalesce(total, 0) FROM payouts LEFT JOIN (
-            SELECT payout_id AS id, sum(amount) AS total FROM payout_items GROUP BY 1
-        ) AS items USING (id) WHERE amount <> coalesce(total, 0)
+        SELECT id, amount, coalesce(total, 0) FROM payouts, LATERAL (
+            SELECT sum(amount) AS total FROM payout_items WHERE payout_id = payouts.id
+        ) AS items WHERE created_at >= :ends_at AND amount <> coalesce(total, 0)
         """,
     ),
     AuditRule(
@@ -196,13 +211,21 @@ _PAYOUT_RULES = (
     AuditRule(
         "the payouts of {subject} count {found} as earned, but the entries they name come to {due}",
         """
+        WITH recent AS NOT MATERIALIZED (SELECT * FROM payouts WHERE created_at >= :ends_at),
+        items AS NOT MATERIALIZED (
+            SELECT kind, reference FROM payout_items
+            WHERE NOT is_released AND payout_id IN (SELECT id FROM recent)
+        )
         SELECT owner_id, sum(stored), sum(due) FROM (
-            SELECT owner_id, earned AS stored, 0 AS due FROM payouts WHERE status <> 'failed'
+            SELECT owner_id, earned AS stored, 0 AS due FROM recent WHERE status <> 'failed'
+            UNION ALL
+            SELECT payee_id, 0, base + overage - cut
+            FROM items JOIN charges ON kind = 'fee' AND charges.id = reference
             UNION ALL
             SELECT CASE WHEN to_book = 'earnings' THEN to_owner ELSE from_owner END, 0,
                    CASE WHEN to_book = 'earnings' THEN entries.amount ELSE -entries.amount END
-            FROM payout_items JOIN entries USING (kind, reference)
-            WHERE NOT is_released AND 'earnings' IN (from_book, to_book)
+            FROM items JOIN entries USING (kind, reference)
+            WHERE 'earnings' IN (from_book, to_book)
         ) AS sides GROUP BY 1 HAVING sum(stored) <> sum(due)
         """,
     ),
@@ -230,7 +253,8 @@ _REFUNDS = FeatureChecks(
             "the refunds of step {subject} took back {found} of the cut, but should take {due}",
             """
             SELECT charges.id, sum(refunds.cut), div(charges.cut * sum(amount), base + overage)
-            FROM refunds JOIN charges ON charges.id = charge_id AND base + overage > 0
+            FROM refunds
+            JOIN charge_rows AS charges ON charges.id = charge_id AND base + overage > 0
             GROUP BY charges.id
             HAVING sum(refunds.cut) <> div(charges.cut * sum(amount), base + overage)
             """,
@@ -294,7 +318,7 @@ _STATEMENT_RULES = (
             SELECT side.*, kind, posted_at FROM (
                 SELECT from_owner, from_book, to_owner, to_book, kind,
                        {sums.quarter("posted_at")} AS posted_at, sum(amount)::bigint AS amount
-                FROM entries GROUP BY 1, 2, 3, 4, 5, 6
+                FROM all_entries WHERE id > :through GROUP BY 1, 2, 3, 4, 5, 6
             ) AS flows, LATERAL (VALUES
                 (from_owner, from_book, -amount), (to_owner, to_book, amount)
             ) AS side (owner_id, book, amount)
@@ -306,7 +330,8 @@ _STATEMENT_RULES = (
                 FROM ({sums.entry_sums_of("fresh_sides")}) AS unsummed
             UNION ALL SELECT owner_id, starts_at, book, kind, 0, amount
                 FROM ({sums.entry_sums_of("sides")}) AS recounted
-        ) AS parts GROUP BY owner_id, starts_at, book, kind HAVING sum(summed) <> sum(posted)
+        ) AS parts WHERE starts_at >= :ends_at
+        GROUP BY owner_id, starts_at, book, kind HAVING sum(summed) <> sum(posted)
         """,
     ),
     AuditRule(
@@ -345,6 +370,23 @@ _STATEMENT_RULES = (
 )
 
 
+_SEAL_RULES = (
+    AuditRule(
+        "{subject} was sealed as {found}, but its charges come to {due}",
+        f"""
+        WITH sealed AS (SELECT * FROM seals WHERE through > :through)
+        SELECT kind || ' in ' || book || ' of ' || owner_id || ' until ' || ends_at,
+               sum(stored), sum(due) FROM (
+            SELECT ends_at, owner_id, book, kind, amount AS stored, 0 AS due
+            FROM sealed JOIN sealed_sums USING (through)
+            UNION ALL SELECT ends_at, owner_id, book, kind, 0, amount
+            FROM sealed, LATERAL ({seals.sums_of("entry_id > after AND entry_id <= through")}) sums
+        ) AS sides GROUP BY ends_at, owner_id, book, kind HAVING sum(stored) <> sum(due)
+        """,
+    ),
+)
+
+
 FEATURES = (
     FeatureChecks(entries=_WALLET_ENTRIES, rules=_WALLET_RULES),
     FeatureChecks(entries=_TOPUP_ENTRIES, rules=_TOPUP_RULES),
@@ -353,4 +395,5 @@ FEATURES = (
     _SUBSCRIPTIONS,
     FeatureChecks(entries=_CHECKER_ENTRIES),
     FeatureChecks(rules=_STATEMENT_RULES),
+    FeatureChecks(rules=_SEAL_RULES),
 )

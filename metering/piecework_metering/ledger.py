@@ -20,6 +20,10 @@ _BALANCE = text("""
            (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings')
     FROM wallets WHERE owner_id = :owner
 """)
+_LAST_POSTED_AT = text("""
+    SELECT greatest((SELECT posted_at FROM entries ORDER BY id DESC LIMIT 1),
+                    (SELECT charged_at FROM charges ORDER BY entry_id DESC LIMIT 1))
+""")
 _MOVE = text("""
     SELECT move_money(
         ARRAY(SELECT json_populate_recordset(NULL::entries, CAST(CAST(:rows AS text) AS json))),
@@ -147,6 +151,11 @@ async def grant_credit(
     )
     if tuple(stored.one()) != (owner_id, amount, reason):
         raise IdempotencyConflict("This Idempotency-Key was used for a different credit.")
+
+
+async def last_posted_at(connection: AsyncConnection) -> datetime | None:
+    posted_at: datetime | None = await connection.scalar(_LAST_POSTED_AT)
+    return posted_at
 
 
 async def tally(connection: AsyncConnection, book: Book) -> int:

@@ -12,16 +12,40 @@ BEGIN
 END $$;
 
 
--- Appends entries and keeps every sum in step. The caller has locked the wallets.
-CREATE OR REPLACE FUNCTION post_entries(batch entries[]) RETURNS void
+-- Null for a name that nothing has been stored under.
+CREATE OR REPLACE FUNCTION number_of(wanted text) RETURNS integer
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN (SELECT number FROM names WHERE name = wanted);
+END $$;
+
+
+-- The number of each name, by name. New ones are added in order, and may wait for another
+-- transaction that adds them too, so call this before locking any wallet.
+CREATE OR REPLACE FUNCTION numbers_for(wanted text[]) RETURNS jsonb
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    numbers jsonb;
+BEGIN
+    LOOP
+        SELECT coalesce(jsonb_object_agg(name, number), '{}') INTO numbers
+        FROM names WHERE name = ANY(wanted);
+        IF numbers ?& wanted THEN
+            RETURN numbers;
+        END IF;
+        INSERT INTO names (name)
+        SELECT DISTINCT name FROM unnest(wanted) AS name WHERE NOT numbers ? name ORDER BY name
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+END $$;
+
+
+-- Adds entries to every running sum. The caller has stored them, and locked the wallets.
+CREATE OR REPLACE FUNCTION add_to_books(batch entries[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     WITH posted AS (
-        INSERT INTO entries
-            (kind, reference, from_owner, from_book, to_owner, to_book, amount, posted_at)
-        SELECT kind, reference, from_owner, from_book, to_owner, to_book, amount, posted_at
-        FROM unnest(batch) WHERE amount <> 0
-        RETURNING *
+        SELECT * FROM unnest(batch) WHERE amount <> 0
     ), changes AS (
         SELECT side.owner_id, side.book, sum(side.amount)::bigint AS amount,
                sum(side.amount) FILTER (WHERE side.other = 'revenue')::bigint AS from_revenue,
@@ -43,6 +67,18 @@ BEGIN
     SELECT owner_id, book, pg_backend_pid() % 16, amount FROM changes
     WHERE book <> 'wallet' ORDER BY owner_id, book
     ON CONFLICT (owner_id, book, shard) DO UPDATE SET amount = tallies.amount + excluded.amount;
+END $$;
+
+
+-- Appends entries. The caller has locked the wallets.
+CREATE OR REPLACE FUNCTION post_entries(batch entries[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO entries
+        (kind, reference, from_owner, from_book, to_owner, to_book, amount, posted_at)
+    SELECT kind, reference, from_owner, from_book, to_owner, to_book, amount, posted_at
+    FROM unnest(batch) WHERE amount <> 0;
+    PERFORM add_to_books(batch);
 END $$;
 
 
@@ -280,10 +316,20 @@ CREATE OR REPLACE FUNCTION settle(batch charges[], releases text[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     touched text[] := releases || ARRAY(SELECT hold_id FROM unnest(batch));
+    numbers jsonb := numbers_for(ARRAY(
+        SELECT unnest(ARRAY[payer_id, payee_id, key_id, listing_id, capability_id]) FROM unnest(batch)
+    ));
     covered bigint;
 BEGIN
     PERFORM lock_wallets(ARRAY(SELECT owner_id FROM holds WHERE id = ANY(touched)));
-    INSERT INTO charges SELECT * FROM unnest(batch);
+    INSERT INTO charge_rows (entry_id, charged_at, base, overage, cut, payer_number, payee_number,
+                             key_number, listing_number, capability_number, take_basis_points,
+                             id, hold_id, waiver_id)
+    SELECT nextval('entries_id_seq'), charged_at, base, overage, cut,
+           numbers[payer_id]::integer, numbers[payee_id]::integer, numbers[key_id]::integer,
+           numbers[listing_id]::integer, numbers[capability_id]::integer, take_basis_points,
+           id, nullif(hold_id, hold_of(id)), waiver_id
+    FROM unnest(batch);
 
     WITH drawn AS (
         SELECT hold_id, min(payer_id) AS payer_id, count(base) AS charges,
@@ -317,12 +363,13 @@ BEGIN
     IF covered <> cardinality(batch) THEN
         RAISE check_violation USING MESSAGE = 'a charge has no open hold of its payer';
     END IF;
+    DELETE FROM holds WHERE id = ANY(releases) AND budget_ids IS NULL;
     IF EXISTS (SELECT FROM reservations WHERE hold_id = ANY(touched))
        OR EXISTS (SELECT FROM unnest(batch) WHERE waiver_id IS NOT NULL) THEN
         PERFORM settle_waivers(batch, releases);
     END IF;
 
-    PERFORM post_entries(ARRAY(
+    PERFORM add_to_books(ARRAY(
         SELECT (NULL, part.kind, id, payer_id, 'wallet', part.owner_id, part.book, part.amount,
                 charged_at)::entries
         FROM unnest(batch), LATERAL (VALUES

@@ -161,7 +161,7 @@ async def _unrefunded(connection: AsyncConnection, asked: ChargeRefund) -> list[
 def _open(sales: Sales) -> tuple[ColumnElement[bool], ...]:
     """A seller's own purchases are left out, or the refund would hand a cheat the cut."""
     return (
-        charges.c.payee_id == sales.seller_id,
+        charges.c.payee_number == func.number_of(sales.seller_id),
         charges.c.charged_at.between(sales.since, sales.until),
         charges.c.listing_id == sales.listing_id,
         charges.c.payer_id != sales.seller_id,

@@ -14,21 +14,31 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    UniqueConstraint,
     false,
     text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
 metadata = MetaData()
+#: Views are declared apart, as Alembic would take them for tables.
+views = MetaData()
 
-#: A charge's two entries are found through `charges`, which spares each paid call six index rows.
-NOT_OF_A_CHARGE = text("kind NOT IN ('fee', 'cut')")
 #: A budget is low once four fifths of it are spent.
 BUDGET_ALERT_DUE = (
     "(has_refused AND NOT told_refused) OR (spent > 0 AND spent * 5 >= amount * 4 AND NOT told_low)"
 )
 
-#: The ledger. An entry has two sides, so it cannot be unbalanced. None is ever changed.
+#: A number for each id that the growing tables repeat, such as an account's. None is ever changed.
+names = Table(
+    "names",
+    metadata,
+    Column("number", Integer, Identity(), primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+)
+
+#: The ledger. An entry has two sides, so it cannot be unbalanced. None is ever changed. A charge's
+#: fee and cut follow from its own row, and only the view `all_entries` lists them.
 entries = Table(
     "entries",
     metadata,
@@ -42,9 +52,9 @@ entries = Table(
     Column("amount", BigInteger, nullable=False),
     Column("posted_at", DateTime(timezone=True), nullable=False),
     CheckConstraint("amount > 0", name="entries_move_money"),
-    Index("entries_once", "kind", "reference", unique=True, postgresql_where=NOT_OF_A_CHARGE),
-    Index("entries_by_source", "from_owner", "posted_at", postgresql_where=NOT_OF_A_CHARGE),
-    Index("entries_by_target", "to_owner", "posted_at", postgresql_where=NOT_OF_A_CHARGE),
+    Index("entries_once", "kind", "reference", unique=True),
+    Index("entries_by_source", "from_owner", "posted_at"),
+    Index("entries_by_target", "to_owner", "posted_at"),
 )
 
 #: The sum of each wallet's entries. Only these can be overdrawn, so only these are locked.
@@ -72,7 +82,8 @@ tallies = Table(
     Column("amount", BigInteger, nullable=False),
 )
 
-#: Money set aside in a wallet. Charges draw on it, and its release frees the rest.
+#: Money set aside in a wallet. Charges draw on it, and its release frees the rest. A released
+#: hold is kept only if it counted against a budget.
 holds = Table(
     "holds",
     metadata,
@@ -86,26 +97,29 @@ holds = Table(
     CheckConstraint("spent BETWEEN 0 AND amount", name="holds_cover_their_charges"),
 )
 
-#: At most one for each step, because its id is the step's.
-charges = Table(
-    "charges",
+#: How `charges` are stored. At most one for each step, because its id is the step's.
+charge_rows = Table(
+    "charge_rows",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("hold_id", Text, nullable=False),
-    Column("payer_id", Text, nullable=False),
-    Column("payee_id", Text, nullable=False),
+    #: Its place in the ledger, drawn from the sequence of `entries`.
+    Column("entry_id", BigInteger, nullable=False),
+    Column("charged_at", DateTime(timezone=True), nullable=False),
     Column("base", BigInteger, nullable=False),
     Column("overage", BigInteger, nullable=False),
-    Column("take_basis_points", Integer, nullable=False),
     Column("cut", BigInteger, nullable=False),
-    Column("charged_at", DateTime(timezone=True), nullable=False),
-    Column("key_id", Text, nullable=False),
-    Column("listing_id", Text, nullable=False),
-    Column("capability_id", Text, nullable=False),
-    #: The waiver that covered its base fee.
+    Column("payer_number", Integer, nullable=False),
+    Column("payee_number", Integer, nullable=False),
+    Column("key_number", Integer, nullable=False),
+    Column("listing_number", Integer, nullable=False),
+    Column("capability_number", Integer, nullable=False),
+    Column("take_basis_points", SmallInteger, nullable=False),
+    Column("id", Text, primary_key=True),
+    #: Null where the SQL function `hold_of` gives it.
+    Column("hold_id", Text),
     Column("waiver_id", Text),
-    Index("charges_by_payer", "payer_id", "charged_at"),
-    Index("charges_by_payee", "payee_id", "charged_at"),
+    Index("charges_in_order", "entry_id"),
+    Index("charges_by_payer", "payer_number", "charged_at"),
+    Index("charges_by_payee", "payee_number", "charged_at"),
     CheckConstraint("waiver_id IS NULL OR base = 0", name="charges_waive_their_base"),
     CheckConstraint("base >= 0 AND overage >= 0", name="charges_are_not_negative"),
     CheckConstraint("take_basis_points BETWEEN 0 AND 10000", name="charges_have_a_rate"),
@@ -113,6 +127,54 @@ charges = Table(
         "cut = div((base + overage)::numeric * take_basis_points, 10000)",
         name="charges_are_split_by_their_rate",
     ),
+)
+
+#: To get an account's charges in the order of an index, compare its `number_of`, not its id.
+charges = Table(
+    "charges",
+    views,
+    Column("id", Text, primary_key=True),
+    Column("hold_id", Text),
+    Column("payer_id", Text),
+    Column("payee_id", Text),
+    Column("base", BigInteger),
+    Column("overage", BigInteger),
+    Column("take_basis_points", SmallInteger),
+    Column("cut", BigInteger),
+    Column("charged_at", DateTime(timezone=True)),
+    Column("key_id", Text),
+    Column("listing_id", Text),
+    Column("capability_id", Text),
+    #: The waiver that covered its base fee.
+    Column("waiver_id", Text),
+    Column("entry_id", BigInteger),
+    Column("payer_number", Integer),
+    Column("payee_number", Integer),
+)
+
+#: A month whose books were found sound, and from which an audit may start. See `seals.py`.
+seals = Table(
+    "seals",
+    metadata,
+    Column("ends_at", DateTime(timezone=True), primary_key=True),
+    #: It sums the charges whose `entry_id` is above `after`, up to `through`.
+    Column("after", BigInteger, nullable=False),
+    Column("through", BigInteger, nullable=False, unique=True),
+    #: The holds with lower ids had ended, and no charge of any other is sealed.
+    Column("first_hold_id", Text, nullable=False),
+    UniqueConstraint("after", name="seals_do_not_fork"),
+    CheckConstraint("after < through", name="seals_advance"),
+)
+
+#: What a seal's charges added to each book, and how many of each waiver's calls they used.
+sealed_sums = Table(
+    "sealed_sums",
+    metadata,
+    Column("through", BigInteger, primary_key=True),
+    Column("owner_id", Text, primary_key=True),
+    Column("book", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("amount", BigInteger, nullable=False),
 )
 
 #: Money that the operator granted, and why.

@@ -17,8 +17,8 @@ from piecework_metering.tables import debits
 from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds
 from piecework_schemas.money import Money
 
-_INCOMING = "to_owner = :owner AND to_book = 'wallet' AND entries.kind NOT IN ('fee', 'cut')"
-_OUTGOING = "from_owner = :owner AND from_book = 'wallet' AND kind NOT IN ('fee', 'cut')"
+_INCOMING = "to_owner = :owner AND to_book = 'wallet'"
+_OUTGOING = "from_owner = :owner AND from_book = 'wallet'"
 #: Two running totals that leave out cards, and that are quick to read because they skip charges.
 _TOTALS = f"""
     SELECT balance, held, received, received + paid_in - withdrawn - balance AS spent
@@ -38,7 +38,8 @@ _UNSPENT = f"""
         SELECT posted_at, amount, true FROM entries WHERE {_INCOMING} AND kind = ANY(:kinds)
         UNION ALL SELECT posted_at, -amount, false FROM entries
             WHERE {_OUTGOING} AND to_book <> 'cards'
-        UNION ALL SELECT charged_at, -base - overage, false FROM charges WHERE payer_id = :owner
+        UNION ALL SELECT charged_at, -base - overage, false FROM charges
+            WHERE payer_number = number_of(:owner)
         UNION ALL SELECT charged_at, entries.amount, false FROM entries
             JOIN refunds ON refunds.id = reference JOIN charges ON charges.id = charge_id
             WHERE {_INCOMING} AND kind IN ('refund_fee', 'refund_cut')

@@ -207,6 +207,10 @@ class Audit(Struct, frozen=True):
         Money, Meta(description="What came in by card, less refunds and disputes.")
     ] = field(default_factory=Money)
     paid_out: Money = field(default_factory=Money)
+    sealed_until: Annotated[
+        datetime | None,
+        Meta(description="The end of the sealed month that it started from, if it did."),
+    ] = None
 
 
 class SignInLinkRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -84,6 +84,11 @@ def new_id(kind: str, now: datetime) -> str:
     return f"{kind}_{int(now.timestamp() * 1000):012x}{os.urandom(10).hex()}"
 
 
+def first_id_at(kind: str, moment: datetime) -> str:
+    """It sorts after the ids made before `moment`, and before all others."""
+    return f"{kind}_{int(moment.timestamp() * 1000):012x}"
+
+
 def is_id(text: str) -> bool:
     """Whether `new_id` could have made this text, which is then safe in a NATS subject."""
     return len(text) <= limits.NAME_CHARS and _ID.fullmatch(text) is not None

@@ -16,9 +16,15 @@ SABOTAGE = {
     "UPDATE tallies SET amount = amount - 1 WHERE book = 'earnings'": "earnings of account_",
     "UPDATE wallets SET held = 1 WHERE balance > 0": "its open holds come to 0.000000",
     "UPDATE holds SET spent = 0": "its charges come to 0.100000",
-    "UPDATE entries SET amount = amount + 1 WHERE kind = 'cut'": "should be 0.015000",
-    "DELETE FROM entries WHERE kind = 'fee'": "should be 0.085000",
-    "UPDATE charges SET payee_id = payer_id": "its attempts earned",
+    "UPDATE entries SET amount = amount + 1 WHERE kind = 'refund_cut'": "should be 0.001500",
+    "DELETE FROM entries WHERE kind = 'refund_fee'": "should be 0.008500",
+    "UPDATE charge_rows SET base = base + 1": "its attempts earned 0.100000",
+    "UPDATE charge_rows SET take_basis_points = 0, cut = 0": "revenue of platform stands at",
+    "DELETE FROM charge_rows": "earnings of account_",
+    "UPDATE charge_rows SET payee_number = payer_number": "its attempts earned",
+    "UPDATE names SET name = 'other' WHERE name IN (SELECT payee_id FROM charges)": "of other",
+    "UPDATE tasks SET account_id = 'other'": "not part of a task of the account that paid",
+    "DELETE FROM tasks": "not part of a task of the account that paid",
     "DELETE FROM credits": "should be 0.000000",
     "UPDATE tasks SET finished_at = NULL, owner = NULL": "does not agree with its task",
     "UPDATE attempts SET outcome = 'rejected'": "its attempts earned 0.000000",
@@ -73,7 +79,8 @@ async def test_the_audit_command_exits_with_1_on_a_difference(deployment, market
     for statement in (
         "UPDATE entries SET amount = 2000000",
         "DELETE FROM credits",
-        "TRUNCATE charges",
+        "TRUNCATE charge_rows",
+        "DELETE FROM names",
     ):
         with pytest.raises(asyncpg.IntegrityConstraintViolationError, match="append-only"):
             await connection.execute(statement)

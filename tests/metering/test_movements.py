@@ -132,7 +132,7 @@ class Workload:
 
     async def raise_hold(self):
         id, extra = self.some_hold(), self.amount(30 * CENT) - CENT
-        amount = await self.driver.fetchval("SELECT amount FROM holds WHERE id = $1", id)
+        amount = await self.driver.fetchval("SELECT amount FROM holds WHERE id = $1", id) or 0
         await self.driver.execute("SELECT raise_hold($1, $2)", id, amount + extra)
         self.model.raise_hold(id, extra)
 
@@ -294,7 +294,7 @@ async def test_the_ledger_agrees_with_its_model(new_database, seed):
             await random.choice(moves)()
             if number % 50 == 0:
                 await load.compare()
-        kinds = await driver.fetchval("SELECT array_agg(DISTINCT kind) FROM entries")
+        kinds = await driver.fetchval("SELECT array_agg(DISTINCT kind) FROM all_entries")
         await driver.close()
     assert set(kinds) == EVERY_KIND
     assert len(load.seen) == 16, load.seen

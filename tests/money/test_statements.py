@@ -172,7 +172,7 @@ async def test_no_entry_is_lost_or_doubled_by_any_mix_of_zones_delays_and_closin
             assert before["ends_at"] == after["starts_at"]
             assert before["closing_balance"] == after["opening_balance"]
         posted = await sql.fetch(
-            "SELECT kind, reference, amount FROM entries WHERE $1 IN (from_book, to_book)", book
+            "SELECT kind, reference, amount FROM all_entries WHERE $1 IN (from_book, to_book)", book
         )
         lines = [line for each in chain for line in each["lines"]]
         assert any(line["late"] for line in lines)

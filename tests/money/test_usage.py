@@ -82,7 +82,9 @@ async def test_a_receipt_ties_each_step_to_its_entries(deployment, sql):
     assert (first["meters"], first["waived"]) == ({"pages": 20}, None)
     assert [(r["amount"], r["reason"]) for r in first["refunds"]] == [("0.200000", "Sorry")]
     assert (second["status"], second["net"]) == ("failed", "-0.010000")
-    posted = await sql.fetch("SELECT kind, reference, amount FROM entries WHERE kind <> 'credit'")
+    posted = await sql.fetch(
+        "SELECT kind, reference, amount FROM all_entries WHERE kind <> 'credit'"
+    )
     assert sorted(map(tuple, posted)) == sorted(
         (entry["kind"], entry["reference"], abs(Decimal(entry["amount"])) * 10**6)
         for entry in first["entries"] + second["entries"]

@@ -68,7 +68,7 @@ async def test_record(deployment, sql, outside_files, tmp_path):
     rows = await rows_in(sql)
     # A server that has stopped holds no lease.
     assert [table for table, count in rows.items() if not count] == ["leases"]
-    kinds = await sql.fetch("SELECT DISTINCT kind FROM entries")
+    kinds = await sql.fetch("SELECT DISTINCT kind FROM all_entries")
     assert sorted(row["kind"] for row in kinds) == sorted(KINDS_OF_ENTRY.split())
     folder.mkdir(parents=True)
     await command(f"backup {folder}/backup.zip --home {tmp_path}", deployment.database_url)

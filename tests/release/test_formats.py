@@ -36,7 +36,15 @@ async def rows_in(connection):
     rows = {name: await connection.fetchval(f"SELECT count(*) FROM {name}") for name in tables}
     # A migration adds the platform's own wallet, which no user stored.
     of_users = "SELECT count(*) FROM wallets WHERE owner_id <> 'account_platform'"
-    return rows | {"wallets": await connection.fetchval(of_users)}
+    now_derived = {
+        "wallets": of_users,
+        "entries": "SELECT count(*) FROM all_entries",
+        "charges": "SELECT count(*) FROM charges",
+        "attempts": "SELECT count(*) FROM attempts",
+        # A task's hold is deleted once it is released.
+        "holds": "SELECT count(*) FROM holds FULL JOIN tasks USING (id)",
+    }
+    return rows | {name: await connection.fetchval(query) for name, query in now_derived.items()}
 
 
 def reworded(told):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements.sums import force_custom_plans, quarter
+from piecework_metering.statements.sums import ALL, force_custom_plans, fresh, quarter
 from piecework_schemas.money import Money
 from piecework_schemas.payouts import PayoutItem
 
@@ -21,11 +21,10 @@ _IS_UNSETTLED = """
         WHERE item.reference = movement.reference AND item.kind = movement.kind AND NOT is_released
     )
 """
-#: 'fee' and 'cut' have their own condition, so that it matches the partial indexes of `entries`.
-_OTHER_KINDS = "kind NOT IN ('fee', 'cut') AND kind NOT IN ('payout', 'payout_returned')"
+_OTHER_KINDS = "kind NOT IN ('payout', 'payout_returned')"
 _FEES = """
     SELECT 'fee' AS kind, id AS reference, base + overage - cut AS amount, charged_at AS posted_at
-    FROM charges WHERE payee_id = :owner AND base + overage > cut
+    FROM charges WHERE payee_number = number_of(:owner) AND base + overage > cut
 """
 #: A checker's cost comes out of a fee, so it waits as long as the fee does.
 _OTHER_INCOME = f"""
@@ -70,7 +69,7 @@ _SUMMED_FROM = f"""
 """
 # One statement, so that the tally, the sums and the entries are of the same moment.
 _BALANCE = text(f"""
-    WITH boundary (at) AS ({_SUMMED_FROM}), unsettled AS (
+    WITH {fresh(str(ALL))}, boundary (at) AS ({_SUMMED_FROM}), unsettled AS (
         SELECT amount, posted_at FROM (
             {_FEES} AND charged_at < (SELECT at FROM boundary) UNION ALL {_OTHER_INCOME}
         ) AS movement
@@ -83,9 +82,8 @@ _BALANCE = text(f"""
         WHERE owner_id = :owner AND book = 'earnings' AND kind = 'fee'
           AND starts_at >= (SELECT at FROM boundary)
         UNION ALL
-        SELECT amount, NULL FROM entries
-        WHERE id > (SELECT through FROM summed) AND id <= (SELECT max(id) FROM entries)
-          AND kind = 'fee' AND to_owner = :owner AND posted_at >= (SELECT at FROM boundary)
+        SELECT base + overage - cut, NULL FROM fresh_charges
+        WHERE payee_id = :owner AND charged_at >= (SELECT at FROM boundary)
         UNION ALL (
             SELECT 0, posted_at FROM ({_FEES}) AS fee
             WHERE posted_at >= (SELECT at FROM boundary) ORDER BY posted_at LIMIT 1

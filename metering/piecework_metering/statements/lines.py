@@ -19,8 +19,8 @@ from piecework_schemas.tasks import Step
 
 #: Which charges have an entry in each kind of book.
 _CHARGES = {
-    "wallet": "payer_id = :owner_id AND base + overage > 0",
-    "earnings": "payee_id = :owner_id AND base + overage > cut",
+    "wallet": "payer_number = number_of(:owner_id) AND base + overage > 0",
+    "earnings": "payee_number = number_of(:owner_id) AND base + overage > cut",
     "revenue": "cut > 0",
 }
 #: Nearly every line is read from its charge, and brings these along. The others look them up.
@@ -51,7 +51,7 @@ _DETAILS = """
     ) AS credit ON true
 """
 _OTHERS = """
-    posted_at >= :starts_at AND posted_at < :ends_at AND kind NOT IN ('fee', 'cut')
+    posted_at >= :starts_at AND posted_at < :ends_at
     AND (kind, reference) NOT IN (SELECT kind, reference FROM late WHERE number > :number)
     AND {rest} {order} LIMIT :limit
 """

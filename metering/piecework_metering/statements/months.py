@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from sqlalchemy import Row, exists, select, text
+from sqlalchemy import Row, exists, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -133,8 +133,8 @@ async def keep_present(
     A new account, which has not bought, sold or had a statement, simply uses its new zone.
     """
     has_begun = (
-        exists().where(charges.c.payer_id == owner_id)
-        | exists().where(charges.c.payee_id == owner_id)
+        exists().where(charges.c.payer_number == func.number_of(owner_id))
+        | exists().where(charges.c.payee_number == func.number_of(owner_id))
         | exists().where(statements.c.owner_id == owner_id)
     )
     if await connection.scalar(select(has_begun)):

@@ -37,7 +37,7 @@ _BALANCES = text("""
 _DEBTS = text(f"""
     WITH {sums.fresh(str(sums.ALL))}, drawn_on (owner_id, book) AS (
         SELECT DISTINCT from_owner, from_book FROM entries
-        WHERE kind NOT IN ('fee', 'cut') AND from_book IN ('wallet', 'earnings')
+        WHERE from_book IN ('wallet', 'earnings')
           AND to_book NOT IN ('earnings', 'revenue') AND posted_at < :ends_at
     ), parts (owner_id, book, at, amount) AS (
         SELECT owner_id, book, CAST(NULL AS timestamptz), balance

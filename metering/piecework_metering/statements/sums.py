@@ -40,10 +40,15 @@ LATE = """
 
 _ENTRIES_AT_ONCE = 20_000
 
-_NEWEST = text("SELECT max(id) FROM entries WHERE id > (SELECT through FROM summed)")
+_NEWEST = text("""
+    SELECT id
+    FROM greatest((SELECT max(id) FROM entries), (SELECT max(entry_id) FROM charges)) AS id
+    WHERE id > (SELECT through FROM summed)
+""")
 _WRITERS = text("""
     SELECT virtualtransaction FROM pg_locks
-    WHERE relation = CAST('entries' AS regclass) AND mode = 'RowExclusiveLock' AND granted
+    WHERE relation IN (CAST('entries' AS regclass), CAST('charge_rows' AS regclass))
+      AND mode = 'RowExclusiveLock' AND granted
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """)
 
@@ -63,19 +68,13 @@ def quarter(moment: str) -> str:
 def fresh(through: str = ":through", before: str = "'infinity'") -> str:
     """Defines `fresh_charges` and `fresh_sides`: what has yet to be summed.
 
-    A charge is taken whole, at its fee (or at its cut, where that is all of it), so that its two
-    entries are never on two statements. `OFFSET 0` keeps the planner to one look-up for each.
+    Ids are bounded on both sides, so that the planner expects few rows.
     """
-    is_fresh = f"""
-        entries.id > (SELECT through FROM summed) AND entries.id <= CAST({through} AS bigint)
-        AND posted_at < {before}
-    """
+    unsummed = f"BETWEEN (SELECT through + 1 FROM summed) AND (SELECT CAST({through} AS bigint))"
     return f"""
         fresh_charges AS (
-            SELECT charge.*
-            FROM entries, LATERAL (SELECT * FROM charges WHERE id = reference OFFSET 0) AS charge
-            WHERE {is_fresh} AND kind IN ('fee', 'cut')
-              AND (kind = 'fee' OR amount = base + overage)
+            SELECT * FROM charges
+            WHERE entry_id {unsummed} AND charged_at < {before} AND base + overage > 0
         ), fresh_sides AS (
             {sides_of_charges("fresh_charges")}
             UNION ALL
@@ -83,13 +82,13 @@ def fresh(through: str = ":through", before: str = "'infinity'") -> str:
             FROM entries, LATERAL (VALUES
                 (from_owner, from_book, -amount), (to_owner, to_book, amount)
             ) AS side (owner_id, book, amount)
-            WHERE {is_fresh} AND kind NOT IN ('fee', 'cut')
+            WHERE id {unsummed} AND posted_at < {before}
         )
     """
 
 
 def sides_of_charges(charges: str, *columns: str) -> str:
-    """The charges' entries, one row for each book. The audit checks the ledger against these."""
+    """The charges' entries, one row for each book."""
     return f"""
         SELECT owner_id, book, kind, id AS reference, amount, charged_at AS posted_at
                {"".join(f", {column}" for column in columns)}
@@ -161,7 +160,7 @@ _ADD = text(f"""
 class Watermark(Struct, frozen=True):
     """The newest entry, and the transactions that might yet commit one with a lower id.
 
-    A transaction locks the table before it draws an id, and keeps the lock until it has ended.
+    A transaction locks its table before it draws an id, and keeps the lock until it has ended.
     """
 
     entry_id: int

@@ -18,16 +18,13 @@ from sqlalchemy import (
     text,
 )
 
-from piecework_metering.tables import charges, metadata
+from piecework_metering.tables import charge_rows, metadata
 
 #: A free charge has no entry, so it is in no rollup. Paid charges add nothing to these indexes.
 FREE = "base = 0 AND overage = 0"
-Index(
-    "free_charges_by_payer", charges.c.payer_id, charges.c.charged_at, postgresql_where=text(FREE)
-)
-Index(
-    "free_charges_by_payee", charges.c.payee_id, charges.c.charged_at, postgresql_where=text(FREE)
-)
+_CHARGE = charge_rows.c
+Index("free_charges_by_payer", *_CHARGE["payer_number", "charged_at"], postgresql_where=text(FREE))
+Index("free_charges_by_payee", *_CHARGE["payee_number", "charged_at"], postgresql_where=text(FREE))
 
 _LINK = ("owner_id", "book", "number", "ends_at", "closing_balance")
 

@@ -23,7 +23,7 @@ FACETS: dict[str, tuple[Facet, ...]] = {
     "wallet": ("key", "capability", "agent"),
     "earnings": ("capability", "agent"),
 }
-_OWNER = {"wallet": "payer_id", "earnings": "payee_id"}
+_OWNER = {"wallet": "payer_number", "earnings": "payee_number"}
 _SUBJECT = {"day": "''", "key": "key_id", "capability": "capability_id", "agent": "listing_id"}
 _FIGURES = ("steps", "free_steps", "base", "overage", "cut")
 
@@ -32,7 +32,9 @@ _FIGURES = ("steps", "free_steps", "base", "overage", "cut")
 def _query(book: str, facet: Facet) -> TextClause:
     """A statement includes late steps and omits free ones, as it lists only what moved money."""
     subject, totals = _SUBJECT[facet], ", ".join(f"sum({name}) AS {name}" for name in _FIGURES)
-    in_span = f"{_OWNER[book]} = :owner_id AND charged_at >= :starts_at AND charged_at < :ends_at"
+    in_span = f"""
+        {_OWNER[book]} = number_of(:owner_id) AND charged_at >= :starts_at AND charged_at < :ends_at
+    """
     return text(f"""
         WITH {sums.LAST_STATEMENT}, {sums.fresh()}, {sums.LATE},
         uses (at, subject, steps, free_steps, base, overage, cut) AS (

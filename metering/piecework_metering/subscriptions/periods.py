@@ -30,7 +30,7 @@ _OWED = text("""
             div(periods.price * extract(epoch FROM periods.ends_at - :since),
                 extract(epoch FROM periods.ends_at - periods.starts_at)),
             div(periods.price::numeric * (
-                SELECT count(*) FROM charges WHERE payer_id = periods.payer_id
+                SELECT count(*) FROM charges WHERE payer_number = number_of(periods.payer_id)
                   AND charged_at BETWEEN :since AND :until AND waiver_id = periods.id
             ), included_calls)
         ))::bigint AS due, coalesce((

@@ -101,8 +101,9 @@ def demo(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--from-seal", is_flag=True, help="Start from the last sealed month.")
 @json_option
-def audit(as_json: bool) -> None:
+def audit(from_seal: bool, as_json: bool) -> None:
     """Recompute the books from their entries. Exits with 1 on any difference.
 
     It reads PIECEWORK_DATABASE_URL if that is set. Otherwise it asks the marketplace, with
@@ -111,9 +112,10 @@ def audit(as_json: bool) -> None:
     \b
     Examples:
       piecework audit
+      piecework audit --from-seal
     """
     with show_progress("Recomputing the books"):
-        books = _audit()
+        books = _audit(from_seal=from_seal)
     (print_json if as_json else print_audit)(books)
     if not books.ok:
         raise click.exceptions.Exit(ExitCode.REFUSED)
@@ -137,20 +139,20 @@ def nats_config(folder: Path) -> None:
     write_nats_config(folder)
 
 
-def _audit() -> "Audit":
+def _audit(*, from_seal: bool) -> "Audit":
     if database_url := os.environ.get("PIECEWORK_DATABASE_URL"):
         import asyncio
 
         from piecework.server.tasks.audit import audit_database
 
-        return asyncio.run(audit_database(database_url))
+        return asyncio.run(audit_database(database_url, from_seal=from_seal))
     from piecework.sdk.client.sync_client import Client
 
     if operator_key := os.environ.get("PIECEWORK_OPERATOR_KEY"):
         # The saved URL is not used, since it may be another operator's marketplace.
         with Client(api_key=operator_key) as client:
-            return client.audit()
-    return connect().audit()
+            return client.audit(from_seal=from_seal)
+    return connect().audit(from_seal=from_seal)
 
 
 def print_audit(books: "Audit") -> None:
@@ -165,6 +167,8 @@ def print_audit(books: "Audit") -> None:
         },
         indent="  ",
     )
+    if books.sealed_until:
+        click.echo(f"  The charges before {books.sealed_until:%F} were taken from their seal.")
     for problem in books.problems:
         click.echo(f"  {click.style('Difference:', fg='red')} {one_line(problem)}")
     if books.ok:

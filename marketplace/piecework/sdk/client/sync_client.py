@@ -421,9 +421,10 @@ class Client:
         post = Request("POST", to, body, idempotency_key=key)
         return self._session.complete(fetch(post, Balance))
 
-    def audit(self) -> Audit:
-        """Recompute the books. For the operator."""
-        asked = Request("GET", path("audit"), answer_seconds=SLOW_ANSWER_SECONDS)
+    def audit(self, *, from_seal: bool = False) -> Audit:
+        """Recompute the books, or only those since the last sealed month. For the operator."""
+        query = {"from_seal": "true"} if from_seal else {}
+        asked = Request("GET", path("audit"), query=query, answer_seconds=SLOW_ANSWER_SECONDS)
         return self._session.complete(fetch(asked, Audit))
 
     @overload

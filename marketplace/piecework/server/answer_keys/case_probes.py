@@ -156,7 +156,7 @@ async def _has_allowance(connection: AsyncConnection, subject: Subject, version_
     sent = select(opinions.c.probes).filter_by(**subject._asdict(), probed_version_id=version_id)
     if (beyond_first := (await connection.scalar(sent) or 0) + 1 - _FIRST_CASES) <= 0:
         return True
-    own = select(charges).filter_by(payer_id=subject.account_id)
+    own = select(charges).filter_by(payer_number=func.number_of(subject.account_id))
     latest = own.order_by(charges.c.charged_at.desc()).limit(_LATEST_CHARGES).subquery()
     paid = select(func.count()).where(latest.c.listing_id == subject.listing_id, latest.c.base > 0)
     return (await connection.execute(paid)).scalar_one() >= beyond_first * _CALLS_PER_CASE

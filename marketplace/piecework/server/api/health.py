@@ -6,13 +6,14 @@ from typing import Literal
 from litestar import Response, get
 from msgspec import Struct
 
-from piecework.server.http.openapi import document_of, tagged
+from piecework.server.http.openapi import document_of, query, tagged
 from piecework.server.http.request import ApiRequest
 from piecework_schemas.accounts import Audit
 
 log = logging.getLogger(__name__)
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4"
+_FROM_SEAL = query("from_seal", "Starts from the last sealed month.", type="boolean")
 
 
 class Health(Struct):
@@ -50,10 +51,11 @@ async def get_reference(request: ApiRequest) -> Response[bytes]:
     return Response(await document_of(request.app), media_type="application/json")
 
 
-@get("/v1/audit")
+@get("/v1/audit", reads=[_FROM_SEAL])
 async def get_audit(request: ApiRequest) -> Audit:
     """Recomputes the books from their entries. For the operator."""
-    audit = await request.market.reports.audit(request.caller)
+    from_seal = request.flag(_FROM_SEAL.name)
+    audit = await request.market.reports.audit(request.caller, from_seal=from_seal)
     if not audit.ok:
         log.warning("The books do not balance. To see where, run: piecework audit")
     return audit

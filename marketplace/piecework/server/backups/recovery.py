@@ -31,8 +31,8 @@ from piecework.server.db.tables.operations import recovery, unconfirmed_accounts
 from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.oversight.moderation import OperatorChange
+from piecework_metering import ledger
 from piecework_metering.payouts import sending
-from piecework_metering.tables import entries
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.recovery import (
@@ -141,10 +141,9 @@ class RestoreRecovery:
             connection = change.connection
             if not (count := await copy.replay(change, now)):
                 return
-            newest = select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)
             status = await lost.recovery_status(connection)
             known = None if status.payouts_confirmed else status.restored_to
-            await begin(connection, known or await connection.scalar(newest) or now, now)
+            await begin(connection, known or await ledger.last_posted_at(connection) or now, now)
             everyone = (await connection.scalars(select(unconfirmed_accounts))).all()
             await change.touch("account", *everyone)
             await change.touch("webhook", *everyone)

@@ -276,5 +276,7 @@ def _on_terms(capability: Capability, price: Price, limits: BilledLimits | None)
 def _recently_paid(seller_id: str, now: datetime) -> ColumnElement[bool]:
     row = charges.c
     return and_(
-        row.payee_id == seller_id, row.charged_at > now - _RECENT, row.payer_id != seller_id
+        row.payee_number == func.number_of(seller_id),
+        row.charged_at > now - _RECENT,
+        row.payer_id != seller_id,
     )

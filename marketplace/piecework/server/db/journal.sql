@@ -44,7 +44,7 @@ BEGIN
                    row_number() OVER (PARTITION BY account_id, idempotency_key ORDER BY ordinality) AS turn
             FROM unnest(batch) WITH ORDINALITY
         ) AS asked
-        WHERE (SELECT true FROM holds WHERE holds.id = asked.id) IS NULL
+        WHERE (SELECT true FROM tasks WHERE tasks.id = asked.id) IS NULL
           AND (idempotency_key IS NULL OR turn = 1 AND (
               SELECT true FROM tasks
               WHERE tasks.account_id = asked.account_id

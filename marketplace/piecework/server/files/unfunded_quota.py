@@ -26,8 +26,8 @@ _REMEMBERED_ACCOUNTS = 100_000
 _TASK_BYTES = 256 * limits.KIB
 
 _HAS_HAD_MONEY = """(
-    EXISTS (SELECT FROM entries WHERE to_owner = {id} AND kind NOT IN ('fee', 'cut'))
-    OR EXISTS (SELECT FROM entries WHERE from_owner = {id} AND kind NOT IN ('fee', 'cut'))
+    EXISTS (SELECT FROM entries WHERE to_owner = {id})
+    OR EXISTS (SELECT FROM entries WHERE from_owner = {id})
     OR EXISTS (SELECT FROM tallies WHERE owner_id = {id} AND amount <> 0)
 )"""
 _IS_FUNDED = text("SELECT " + _HAS_HAD_MONEY.format(id=":id"))

@@ -42,17 +42,17 @@ _INCOME = """
     SELECT listing_id, capability_id, charged_at AS at, base + overage - cut - coalesce((
         SELECT sum(amount - cut) FROM refunds WHERE charge_id = charges.id
     ), 0) AS amount
-    FROM charges WHERE payee_id = :owner
+    FROM charges WHERE payee_number = number_of(:owner)
     UNION ALL
     SELECT listing_id, NULL, posted_at, entries.amount - coalesce((
         SELECT sum(amount - cut) FROM period_refunds WHERE period_id = periods.id
     ), 0)
     FROM entries JOIN periods ON periods.id = reference JOIN plans ON plans.id = plan_id
-    WHERE to_owner = :owner AND kind = 'subscription_fee' AND kind NOT IN ('fee', 'cut')
+    WHERE to_owner = :owner AND kind = 'subscription_fee'
     UNION ALL
     SELECT listing_id, NULL, posted_at, -entries.amount
     FROM entries JOIN checker_fees ON checker_fees.id = reference
-    WHERE from_owner = :owner AND kind = 'checker_cost' AND kind NOT IN ('fee', 'cut')
+    WHERE from_owner = :owner AND kind = 'checker_cost'
 """
 #: Income that two quarantines cover counts for the earlier one.
 _FROZEN = text(f"""
@@ -72,7 +72,8 @@ _CONTESTED = text(f"""
     SELECT coalesce(sum(base + overage - cut - coalesce(refund.refunded, 0)), 0)
     FROM contests JOIN tasks ON tasks.id = contests.task_id, LATERAL (
         SELECT * FROM charges
-        WHERE payer_id = tasks.account_id AND hold_id = tasks.id AND payee_id = :owner
+        WHERE payer_number = number_of(tasks.account_id) AND hold_id = tasks.id
+          AND payee_id = :owner
           AND charged_at BETWEEN tasks.created_at - interval '1 minute'
                              AND tasks.finished_at + interval '1 minute'
           AND charged_at <= :until OFFSET 0

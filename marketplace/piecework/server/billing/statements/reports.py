@@ -13,7 +13,8 @@ from piecework.server.billing.statements.queries import DateFilter, name_uses, o
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
 from piecework.server.db.tables.tasks import tasks
-from piecework.server.tasks.audit import audit_books
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.tasks.audit import audit_books, seal_month
 from piecework.server.tasks.queries import no_such_task, visible
 from piecework.server.tasks.state import TaskState
 from piecework_metering import ledger
@@ -33,11 +34,16 @@ from piecework_schemas.statements import (
     Usage,
 )
 
+_SEAL_SECONDS = 3600
+
 
 class Reports:
     def __init__(self, context: BillingContext, heavy_jobs: HeavyJobs) -> None:
         self._context = context
         self._heavy_jobs = heavy_jobs
+
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_SEAL_SECONDS, self.seal_month, name="Reports.seal_month")
 
     async def receipt(self, caller: Caller, task_id: str) -> Receipt:
         caller.require("read", "buy")
@@ -126,7 +132,10 @@ class Reports:
             days = when.days(caller.time_zone, self._context.clock.now())
             return await revenue.report(connection, days, self._context.settings.currency)
 
-    async def audit(self, caller: Caller) -> Audit:
+    async def audit(self, caller: Caller, *, from_seal: bool = False) -> Audit:
         caller.require_operator("read")
         async with self._heavy_jobs.turn("audit"):
-            return await audit_books(self._context.database)
+            return await audit_books(self._context.database, from_seal=from_seal)
+
+    async def seal_month(self) -> None:
+        await seal_month(self._context.database, self._context.clock.now())

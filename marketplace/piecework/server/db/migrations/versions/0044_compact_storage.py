@@ -1,0 +1,54 @@
+"""Stores charges, attempts and tasks compactly, by the parts in `compact_storage/`.
+
+It rewrites the growing tables, inside the one transaction of an upgrade.
+"""
+
+from importlib import resources
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.util import await_
+
+from piecework_schemas.errors import Conflict
+
+revision = "0044"
+down_revision = "0043"
+
+_POSTED = """
+    CREATE TEMPORARY TABLE posted ON COMMIT DROP AS
+    SELECT reference AS id, coalesce(min(id) FILTER (WHERE kind = 'fee'), min(id)) AS entry_id,
+           sum(amount) FILTER (WHERE kind = 'fee') AS fee,
+           sum(amount) FILTER (WHERE kind = 'cut') AS cut,
+           min(from_owner) AS payer_id, min(to_owner) FILTER (WHERE kind = 'fee') AS payee_id
+    FROM entries WHERE kind IN ('fee', 'cut') GROUP BY 1
+"""
+_MISPOSTED = sa.text("""
+    SELECT min(id) FROM charges FULL JOIN posted USING (id)
+    WHERE charges.id IS NULL OR coalesce(posted.cut, 0) <> charges.cut
+       OR coalesce(fee, 0) <> base + overage - charges.cut
+       OR posted.payer_id <> charges.payer_id OR posted.payee_id <> charges.payee_id
+""")
+
+
+def upgrade() -> None:
+    op.execute("LOCK tasks, attempts, holds, charges, entries")
+    op.execute("SET LOCAL work_mem = '32MB'")
+    _require_entries_of_charges()
+    _run("1_ledger.sql")
+
+
+def _require_entries_of_charges() -> None:
+    """They are about to be derived from the charges, which would hide any difference."""
+    op.execute(_POSTED)
+    if step_id := op.get_bind().scalar(_MISPOSTED):
+        raise Conflict(
+            f"The ledger's entries for {step_id} do not match its charge, so nothing was migrated. "
+            "To see every difference, run the last release's: piecework audit"
+        )
+
+
+def _run(part: str) -> None:
+    file = resources.files("piecework.server.db") / "migrations" / "compact_storage" / part
+    # Only the driver's own `execute` takes several statements at once.
+    driver = op.get_bind().connection.driver_connection
+    await_(driver.execute(file.read_text("utf-8")))  # type: ignore[union-attr]

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0044"
-down_revision = "0043"
-
-
-def upgrade() -> None:
-    pass

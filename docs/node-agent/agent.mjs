@@ -33,7 +33,7 @@ async function work({ capability, input }, signal, report) {
 
 const attempts = new Map(); // by id: {reply, run, timer, deadline}, until acknowledged or given up
 const runs = new Map(); // by step: {step, abort, deltas, result}, while any attempt needs it
-let capacity = 100, nats, credentials;
+let capacity = 100, nats, credentials, group;
 
 function publish(subject, body) {
   try {
@@ -124,14 +124,17 @@ async function renew(listing) {
   const fresh = await connect({
     servers: url.host,
     reconnect: false,
+    // A frozen node closes nothing. On a slow uplink, send large results over another connection.
+    pingInterval: 1000, maxPingOut: 3, timeout: 2000,
     authenticator: jwt ? jwtAuthenticator(jwt, Buffer.from(seed)) : undefined,
     // Without `host`, this client checks an IP address's certificate against "localhost".
     tls: ca || url.protocol === "tls:" ? { ca, host: url.hostname } : undefined,
   });
+  if (!nats || nats.isClosed()) group = crypto.randomUUID(); // A frozen node stays in the old one.
   const on = (subject, handle, queue) => fresh.subscribe(subject, {
     queue, callback: (error, message) => error ? console.error(error) : handle(message),
   });
-  on(credentials.work_subject, (message) => assign(message.json(), message.reply), "work");
+  on(credentials.work_subject, (message) => assign(message.json(), message.reply), group);
   on(credentials.control_subject, (message) => control(message.json()));
   on(credentials.roll_call_subject, beat);
   const old = nats;

@@ -4,7 +4,7 @@ import asyncio
 from decimal import Decimal
 from itertools import count
 
-from tests.harness import eventually, failure, never, ok
+from tests.harness import capability, eventually, failure, manifest, never, ok
 from tests.harness.files import download, granted, upload
 from tests.harness.markets import FAST_TIMERS
 
@@ -261,6 +261,15 @@ async def test_agree_is_free_where_it_is_impossible_or_nobody_agrees(market, cus
 
     assert (await customer.order(agree=2)).status_code == 429
     assert (await customer.balance())["available"] == "1.000000"
+
+
+async def test_agree_is_put_off_while_the_second_account_is_away(market, customer):
+    await sell(market, acme=honest)
+    await (await market.account("bob")).send("/v1/agents", manifest(capability()))
+
+    refusal = await customer.order(agree=2)
+
+    assert (refusal.status_code, refusal.json()["code"]) == (503, "no_agent_available")
 
 
 async def test_agree_applies_to_each_item_of_a_workflows_step(market, customer):

@@ -111,7 +111,10 @@ class Journal:
         self._advanced = asyncio.Event()
         shared = CommitLock()
         self._openings = GroupCommit(database, self._open, shared, recorder.counts.openings)
-        self._progress = GroupCommit(database, self._advance, shared, recorder.counts.progress)
+        # A result that was given up would have its step sent again, at the seller's expense.
+        self._progress = GroupCommit(
+            database, self._advance, shared, recorder.counts.progress, outlasts_outages=True
+        )
 
     def start(self, background: BackgroundJobs) -> None:
         background.spawn(self._openings.run())

@@ -137,8 +137,10 @@ async def disown(connection: AsyncConnection, process_id: str, task_ids: Collect
     await connection.execute(mine.values(owner=None))
 
 
-async def request_cancel(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
-    await connection.execute(update(tasks).where(which, _UNFINISHED).values(cancel_requested=True))
+async def request_cancel(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[str]:
+    """Returns the ids of the unfinished tasks that it found."""
+    request = update(tasks).where(which, _UNFINISHED).values(cancel_requested=True)
+    return (await connection.scalars(request.returning(tasks.c.id))).all()
 
 
 def _owned_by(process_id: str) -> ColumnElement[bool]:

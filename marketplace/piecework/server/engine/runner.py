@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.bus.signals import Signals
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.clock import loop_seconds
-from piecework.server.db.database import Database, IgnoringOutage, is_outage
+from piecework.server.db.database import Database, IgnoringOutage, among, is_outage
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine import leases
 from piecework.server.engine.executor.deps import ExecutorDeps
@@ -39,6 +39,7 @@ _MOST_ADOPTIONS = 10
 _BUSY_TASKS = 1_000
 _MOST_OFFERED = 10_000
 _HANDOVER_SECONDS = 2
+_RETRACTION_SECONDS = 60
 
 
 class _Run(NamedTuple):
@@ -67,7 +68,8 @@ class Runner:
         self._running: dict[str, _Run] = {}
         self._opening: set[str] = set()
         self._offered: list[str] = []
-        self._retracted: set[str] = set()
+        #: Until when each may still turn up, as its commit may be waiting for a replica.
+        self._retracted: dict[str, float] = {}
         self._adopting = asyncio.Lock()
         self._drained_at: float | None = None
         self.adoptions = 0
@@ -115,7 +117,7 @@ class Runner:
             # The customer is told that the request failed. The commit may still have succeeded. If
             # no retry could find the task by its key, the task must not run.
             if not identity.idempotency_key:
-                self._retracted.add(task.id)
+                self._retracted[task.id] = loop_seconds() + _RETRACTION_SECONDS
             raise
         finally:
             self._opening.discard(task.id)
@@ -199,9 +201,7 @@ class Runner:
     async def _reconcile(self) -> None:
         """Reconcile the tasks that this process runs with those that the database says it owns."""
         async with self._adopting, self._database.connection() as connection:
-            if retracted := set(self._retracted):
-                await leases.request_cancel(connection, tasks.c.id.in_(retracted))
-                self._retracted -= retracted
+            await self._cancel_retracted(connection)
             ran, opened = set(self._running), set(self._opening)
             owned = await leases.owned(connection, self._process_id)
             for task_id in ran - owned.keys():
@@ -213,6 +213,13 @@ class Runner:
             if strays := owned.keys() - known:
                 await leases.disown(connection, self._process_id, strays)
                 await self._signals.send("work", strays)
+
+    async def _cancel_retracted(self, connection: AsyncConnection) -> None:
+        if retracted := dict(self._retracted):
+            now = loop_seconds()
+            found = await leases.request_cancel(connection, among(tasks.c.id, retracted))
+            for task_id in {*found, *(id for id, until in retracted.items() if until < now)}:
+                del self._retracted[task_id]
 
     def _on_command(self, task_ids: list[str]) -> None:
         for task_id in task_ids:

@@ -11,7 +11,7 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import release_slot, reserve_result_memory
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock, loop_seconds
-from piecework.server.db.database import Database
+from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.engine.streams.channels import Channel
 from piecework.server.engine.streams.cursor import Cursor, closes
 from piecework.server.engine.streams.hub import StreamHub
@@ -31,6 +31,8 @@ _POLL_SECONDS = 2.0
 _SILENCE_SECONDS = 10.0
 #: Thousands of waiters can wake together. This limit leaves the rest of the pool for other work.
 _WOKEN_READERS = 3
+#: Longer than a failover, and shorter than the clients' patience with a silent server.
+_OUTAGE_SECONDS, _RETRY_SECONDS = 18, 0.5
 
 
 def is_finished(state: TaskState) -> bool:
@@ -233,6 +235,15 @@ class Watcher:
         return self._closing or loop_seconds() >= give_up_at
 
     async def _read(self, watch: _Watch) -> Snapshot:
+        """A caller who is waiting already, perhaps in a stream, goes on through a failover."""
+        give_up_at = loop_seconds() + _OUTAGE_SECONDS
+        while watch.has_slept and not self._is_time_up(give_up_at):
+            with IgnoringOutage():
+                return await self._read_once(watch)
+            await asyncio.sleep(_RETRY_SECONDS)
+        return await self._read_once(watch)
+
+    async def _read_once(self, watch: _Watch) -> Snapshot:
         if watch.has_slept:
             await self._require_valid(watch)
         watch.is_behind = False

@@ -13,6 +13,7 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from piecework.server.admission.tickets import release_slot
+from piecework.server.db.database import IgnoringOutage
 from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.http.request import ApiRequest
 from piecework.server.pacing import CHUNK_BYTES, each_piece, in_chunks
@@ -100,9 +101,9 @@ class _EventStream(ServerSentEvent):
 
 
 async def _messages(first: Event | None, rest: AsyncIterator[Event | None]) -> AsyncIterator[bytes]:
-    """The stream ends if its key is revoked. The client is told why when it reconnects."""
+    """A revoked key or a long outage ends the stream. The client learns why on reconnecting."""
     yield _message(first)
-    with suppress(Unauthenticated):
+    with suppress(Unauthenticated), IgnoringOutage():
         async for event in rest:
             yield _message(event)
 

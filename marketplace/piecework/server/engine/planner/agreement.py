@@ -4,13 +4,13 @@ from piecework.rules.file_fields import places_in
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.planner.selection import Choice
 from piecework_routing.ranking.results import Ranked
-from piecework_schemas.errors import NoPlan
+from piecework_schemas.errors import NoAgentAvailable, NoPlan
 from piecework_schemas.manifests import Capability
 from piecework_schemas.requests import TaskRequest
 
 
 def keep_independent(choice: Choice, request: TaskRequest, dictionary: Dictionary) -> None:
-    """Keep each account's best offer. Raises `NoPlan` unless two accounts are left."""
+    """Keep each account's best offer. Raises unless two accounts are left."""
     best: dict[str, Ranked] = {}
     reason = (
         "it needs agents of two accounts, and only one can take it now within "
@@ -21,6 +21,11 @@ def keep_independent(choice: Choice, request: TaskRequest, dictionary: Dictionar
             reason = obstacle
         else:
             best.setdefault(entry.offer.seller_id, entry)
+    if len(best) == 1 and choice.sellers_away() - best.keys():
+        raise NoAgentAvailable(
+            f'agree: "{choice.plan.capability}" needs agents of two accounts, and the second is '
+            "not available now. Nothing was charged. Try again shortly."
+        )
     if len(best) < 2:
         raise NoPlan(
             f'agree: "{choice.plan.capability}" cannot be answered twice, as {reason}. Nothing was '

@@ -3,7 +3,7 @@
 It also decides which step each of the customer's checks applies to.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import ceil
 
 from msgspec import Struct
@@ -20,7 +20,7 @@ from piecework.server.tasks.state import Claim, PlannedStep
 from piecework_routing.offers import Offer, OfferIndex
 from piecework_routing.ranking.constraints import RoutingConstraints, UsualNeeds
 from piecework_routing.ranking.explanations import EXCLUSIONS
-from piecework_routing.ranking.results import Ranked, Ranking
+from piecework_routing.ranking.results import Excluded, Ranked, Ranking
 from piecework_routing.ranking.router import Router
 from piecework_schemas import limits
 from piecework_schemas.errors import (
@@ -50,6 +50,11 @@ class Choice(Struct):
     listed_prices: dict[str, Price] = {}
     #: Set where the task has a cap or a deadline.
     needs: UsualNeeds | None = None
+    excluded: Sequence[Excluded] = ()
+
+    def sellers_away(self) -> set[str]:
+        """Those with an offer that is left out only for the moment."""
+        return {out.offer.seller_id for out in self.excluded if out.reason in _TEMPORARY_REASONS}
 
 
 class SelectionContext(Struct, frozen=True):
@@ -115,7 +120,7 @@ class Selector:
             plan.more_rivals = _other_accounts(ranking.ranked, len(plan.ranking.ranked))
         if ranking.excluded:
             plan.left_out = _priced_out(ranking, constraints)
-        return Choice(plan, ranking.ranked, needs=constraints.needs)
+        return Choice(plan, ranking.ranked, needs=constraints.needs, excluded=ranking.excluded)
 
     def offers_with_own_fields(
         self, steps: Iterable[WorkflowStep], context: SelectionContext, input: Mapping[str, object]

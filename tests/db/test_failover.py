@@ -1,0 +1,189 @@
+"""A database that is late, full, or replaced by its replica. docs/faults.md does it under load."""
+
+import asyncio
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from benchmarks.chaos.cluster import installed_programs
+from benchmarks.chaos.network import Network
+from benchmarks.chaos.replicas import Replicas
+from piecework.cli.exit_codes import ExitCode
+from piecework.server.db.database import Database, is_outage
+from piecework.server.db.urls import for_asyncpg, for_libpq
+from tests.cli.terminal import piecework
+from tests.harness import Market, eventually, ok, problem
+from tests.harness.servers import PIECEWORK, clean_environment, end, free_port
+
+WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%{}%'"
+
+
+def detail_of_503(response):
+    assert problem(response) == (503, "unavailable")
+    return response.json()["detail"]
+
+
+@pytest.fixture
+def databases(tmp_path):
+    with ExitStack() as stack:
+        yield Replicas(tmp_path, stack, installed_programs()[0], Network())
+
+
+@pytest.fixture
+async def early_server(deployment, market, databases, tmp_path):
+    """`piecework serve`, started before its database. Its log is in `log`."""
+    port, log = free_port(), tmp_path / "serve.log"
+    settings = deployment.settings(database_url=databases.url, home=f"{tmp_path}/b")
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            *(PIECEWORK, "serve", f"--port={port}"),
+            env=clean_environment() | settings.to_environment(),
+            stdout=output,
+            stderr=output,
+        )
+    server = Market(f"http://127.0.0.1:{port}", market.host)
+    server.log, server.process = log, process
+    yield server
+    await server.http.aclose()
+    await end(process)
+
+
+@pytest.mark.timeout(240)
+async def test_a_server_waits_for_its_database_and_follows_a_failover(databases, early_server):
+    server = early_server
+    await eventually(lambda: "Waiting for the database" in server.log.read_text(), 60)
+    assert (await server.http.get("/livez")).status_code == 200
+    assert "waiting for its database" in detail_of_503(await server.http.get("/readyz"))
+
+    await databases.start()
+    await eventually(server.is_healthy, 60)
+    seller, customer = await server.account("acme"), await server.account("alice", "1.00")
+    await seller.sell(ok(word_count=3))
+    acknowledged = await customer.task(key="first")
+
+    release = asyncio.Event()
+
+    async def slowly(_):
+        await release.wait()
+        return ok(summary="Done")
+
+    slow_agent = await seller.sell(
+        slowly, name="slow", id="text.sum_up", outputs=["summary"], timeout_seconds=120
+    )
+    slow = await customer.task(capability="text.sum_up", wait=0)
+    await eventually(lambda: slow_agent.calls)
+    stream = asyncio.create_task(customer.get(f"/v1/tasks/{slow['id']}/events"))
+
+    # The second order reaches the primary alone, which shows it once it has restarted.
+    old, replica = databases.primary, databases.replica
+    await replica.member.kill()
+    ordering = asyncio.create_task(customer.order(key="second", wait=0))
+    await eventually(lambda: old.ask(WAITING.format("open_tasks")))
+    await old.member.kill()
+    await old.member.start()
+    assert await old.ask("SELECT true FROM tasks WHERE idempotency_key = 'second'")
+    answers = await asyncio.gather(ordering, customer.get("/v1/tasks"))
+    assert [answer.status_code for answer in answers] == [503, 503]
+
+    release.set()
+    old.member.pause()
+    await replica.member.start()
+    await databases.promote()
+    await eventually(server.is_healthy)
+    assert await customer.task(key="first") == acknowledged
+    assert (await customer.task(key="second"))["status"] == "completed"
+    assert '"type":"task"' in (last := (await stream).text.rpartition("data: ")[2])
+    assert '"status":"completed"' in last
+    assert len(slow_agent.calls) == 1
+    assert (await customer.balance())["available"] == "0.700000"
+
+    old.member.resume()
+    await databases.rejoin()
+    assert (await customer.task())["status"] == "completed"
+    await refuses_to_report_a_commit_without_its_replica(databases)
+    await forgets_a_key_that_the_database_lost(databases.primary, server, customer)
+    assert (await server.audit())["ok"]
+    server.process.terminate()
+    assert await server.process.wait() == 0
+    assert '"error"' not in server.log.read_text()
+
+
+async def refuses_to_report_a_commit_without_its_replica(databases):
+    """Neither when its caller gives up, nor when an administrator cancels its wait."""
+    node, database = databases.primary, Database(databases.url)
+    await node.ask("CREATE TABLE words (word text)")
+    connections = {"abandoned": await database.connect(), "cancelled": await database.connect()}
+    databases.replica.member.pause()
+    commits = {
+        word: asyncio.create_task(connection.execute(f"INSERT INTO words VALUES ('{word}')"))
+        for word, connection in connections.items()
+    }
+    await eventually(lambda: node.ask(WAITING.format("abandoned")))
+    commits["abandoned"].cancel()
+    backend = await eventually(lambda: node.ask(WAITING.format("cancelled")))
+    await node.ask(f"SELECT pg_cancel_backend({backend})")
+
+    assert is_outage((await asyncio.gather(*commits.values(), return_exceptions=True))[1])
+    is_shown = "SELECT true FROM words WHERE word = 'abandoned'"
+    assert not await node.ask(is_shown)
+    databases.replica.member.resume()
+    await eventually(lambda: node.ask(is_shown))
+
+
+async def forgets_a_key_that_the_database_lost(node, server, customer):
+    """As after the promotion of an asynchronous replica that was behind."""
+    await eventually(server.is_healthy)
+    lost = await customer.new_key()
+    await lost.balance()
+    await node.ask(
+        f"DELETE FROM api_keys WHERE id = '{lost.key_id}'",
+        "UPDATE changes SET revision = 0 WHERE revision = (SELECT max(revision) FROM changes)",
+    )
+
+    async def is_refused():
+        try:
+            return (await lost.get("/v1/balance")).status_code == 401
+        except httpx.TransportError:
+            return False
+
+    await eventually(is_refused, 60)
+
+
+def test_a_wrong_password_is_not_waited_for(deployment, tmp_path):
+    url = deployment.database_url.replace("@", "wrong@")
+    environment = deployment.settings(database_url=url).to_environment()
+    said = piecework(
+        f"serve --port 0 --home {tmp_path}", exits=ExitCode.TRY_LATER, **environment
+    ).stderr
+    assert "password authentication failed" in said
+
+
+@pytest.mark.parametrize("hosts", ["//u:p@a:1,b:2/d", "//u:p@/d?host=a,b&port=1,2"])
+def test_several_hosts_mean_the_writable_one(hosts):
+    first, second = for_asyncpg(url := f"postgresql:{hosts}")
+    assert "@a:1/" in first or "host=a&port=1&" in first
+    assert "@b:2/" in second or "host=b&port=2&" in second
+    assert all("target_session_attrs=read-write" in each for each in (first, for_libpq(url)))
+
+
+async def test_a_full_disk_is_named_and_costs_nobody(sql, seller, customer, caplog):
+    async def fill(table):
+        await sql.execute(f"CREATE TRIGGER fill BEFORE INSERT ON {table} EXECUTE FUNCTION fill()")
+
+    await sql.execute("""
+        CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'
+    """)
+    agent = await seller.sell(ok(word_count=3))
+    await fill("charges")
+    task = await customer.task(wait=0)
+    await eventually(lambda: caplog.text.count("did not take a batch") > 6)
+    await fill("tasks")
+    refused = await customer.order()
+
+    assert "disk is full" in detail_of_503(refused)
+    assert (await customer.read(f"/v1/tasks/{task['id']}"))["output"] == {}
+    await sql.execute("DROP FUNCTION fill CASCADE")
+    assert (await customer.wait_for(task))["status"] == "completed"
+    assert len(agent.calls) == 1
+    assert (await customer.balance())["available"] == "0.900000"

@@ -215,7 +215,7 @@ async def test_odd_answers_are_free_and_show_their_cause(market, seller, custome
         "not in A2A's format": rpc(result={}),
         "could not be understood": rpc(result={"task": {"id": ["?"]}}),
         "over 100,000 JSON values": rpc(result={"message": {"parts": [{"data": [0] * 100_001}]}}),
-        "JSON Decode Error": b"<html>",
+        "answer is not JSON": b"<html>",
     }
     for number, (cause, answer) in enumerate(answers.items()):
         await publish(seller, (endpoint := market.host(answer)).url, f"odd-{number}")

@@ -1,5 +1,7 @@
 import asyncio
+import json
 from base64 import b64decode, b64encode
+from itertools import count
 
 import pytest
 from aiohttp import web
@@ -148,7 +150,9 @@ async def test_an_older_server_is_paid_and_its_faults_are_named(market, seller, 
     answers = {
         "": lambda: text('{"word_count": 3}'),
         "HTTP 403": lambda: web.Response(status=403),
-        "Failed to parse": lambda: web.Response(text="{secret", content_type="application/json"),
+        "is not in MCP's format": lambda: web.Response(
+            text="{secret", content_type="application/json"
+        ),
         "not in MCP's format": lambda: {"content": "a secret of sorts"},
         "over 5,242,880 bytes": lambda: {
             "content": [],
@@ -209,3 +213,41 @@ async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer
         await publish(seller, server.url, id, id=id, effects=effects, read_only=not effects)
         assert (await customer.task(capability=id))["status"] == "failed"
         assert [call["method"] for call in server.calls].count("tools/call") == expected
+
+
+async def test_a_session_serves_only_its_own_customer_and_one_without_an_id_serves_all(
+    market, seller, rival, customer
+):
+    numbers, notes = count(1), {}
+
+    async def with_sessions(call):
+        session, reply = server.requests[-1][0].get("Mcp-Session-Id"), {"id": call.get("id")}
+        if call["method"] == "initialize":
+            notes[session := str(next(numbers))] = 0
+            hello = reply | {"result": {"protocolVersion": "2025-06-18"}}
+            return web.json_response(hello, headers={"Mcp-Session-Id": session})
+        if session not in notes:
+            return web.Response(status=404 if session else 400)
+        notes[session] += call["method"] == "tools/call"
+        answer = reply | {"result": {"structuredContent": {"word_count": notes[session]}}}
+        return web.Response(
+            text=f"data: {json.dumps(answer)}\n\n", content_type="text/event-stream"
+        )
+
+    async def calls_so_far(party, **options):
+        return (await party.task(agent="acme/agent", **options))["output"]["word_count"]
+
+    await publish(seller, (server := market.host(with_sessions)).url)
+    other = await market.account("bob", credit="1")
+    assert [await calls_so_far(each) for each in (customer, other, customer)] == [1, 1, 2]
+    assert await calls_so_far(customer, metadata={"user": "ann"}) == 1
+    notes.clear()
+    assert await calls_so_far(customer) == 1
+
+    async def three(_):
+        return {"structuredContent": {"word_count": 3}}
+
+    await publish(rival, (stateless := market.host(older_server(three))).url)
+    for party in (customer, other):
+        assert (await party.task(agent="rival/agent"))["output"] == {"word_count": 3}
+    assert [call["method"] for call in stateless.calls].count("initialize") == 1

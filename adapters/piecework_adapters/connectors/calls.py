@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from piecework_adapters.connectors.mcp.sessions import SessionScope
 from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, InvalidInput, NotFound, quoted
@@ -70,6 +71,8 @@ class Access(Struct, frozen=True, kw_only=True):
     #: To be sent with every request.
     headers: Mapping[str, str] = {}
     files: Files = NO_FILES
+    #: The MCP sessions that a call may reuse. With None, it has one of its own.
+    sessions: SessionScope | None = None
 
     def keyed_headers(self, key_header: str | None = None) -> dict[str, str]:
         """`headers` plus the credential.

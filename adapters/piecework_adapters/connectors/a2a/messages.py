@@ -4,9 +4,6 @@ from collections.abc import Iterable, Sequence
 from mimetypes import guess_type
 from typing import Any
 
-from a2a.types import Artifact, Message, Part, Role, Task, TaskState
-from google.protobuf.json_format import MessageToDict, ParseDict
-from google.protobuf.struct_pb2 import Value
 from msgspec import UNSET
 from yarl import URL
 
@@ -16,6 +13,7 @@ from piecework_adapters.connectors.http_responses import is_unexpected_html
 from piecework_adapters.connectors.parts import DATA, FILE, FILES, TEXT, Parts, strings_in
 from piecework_adapters.connectors.tool_lists import text_at
 from piecework_adapters.gateways.a2a.data_parts import INEXACT, fits_data_part
+from piecework_adapters.gateways.a2a.protocol import Artifact, Message, Part, Task
 from piecework_adapters.llm.reasoning import without_reasoning
 from piecework_adapters.net.outbound import OutboundError, http_url
 from piecework_schemas import limits, wire
@@ -25,9 +23,9 @@ from piecework_schemas.runtimes import A2aRuntime
 
 _JSON = "application/json"
 _ENDINGS = {
-    TaskState.TASK_STATE_CANCELED: ("cancelled", "The agent cancelled its task."),
-    TaskState.TASK_STATE_REJECTED: ("rejected", "The agent would not take the task."),
-    TaskState.TASK_STATE_AUTH_REQUIRED: ("auth_required", "The agent asks for a sign-in."),
+    "canceled": ("cancelled", "The agent cancelled its task."),
+    "rejected": ("rejected", "The agent would not take the task."),
+    "auth-required": ("auth_required", "The agent asks for a sign-in."),
 }
 #: How frameworks mark reasoning in metadata: by a flag, or as a type.
 _THOUGHT_FLAGS = ("adk_thought", "kagent_thought", "thought", "is_thought", "isThought", "thinking")
@@ -40,7 +38,7 @@ async def message_for(call: Call, skill: str) -> Message:
     assignment = call.assignment
     message = Message(
         message_id=f"{assignment.step_id}-{len(assignment.replies)}",
-        role=Role.ROLE_USER,
+        role="user",
         metadata={"skill": skill},
     )
     if assignment.replies and (continuation := assignment.replies[-1].continuation):
@@ -69,31 +67,30 @@ def said_in(holder: Message | Artifact) -> list[Part]:
 
 
 def _is_thought(marked: Message | Artifact | Part) -> bool:
-    if not (marks := marked.metadata.fields):
+    if not (marks := marked.metadata):
         return False
-    is_flagged = any(key in marks and marks[key].bool_value for key in _THOUGHT_FLAGS)
-    kinds = (marks[key].string_value for key in ("type", "kind") if key in marks)
-    return is_flagged or any(kind in _THOUGHT_TYPES for kind in kinds)
+    is_flagged = any(marks.get(key) is True for key in _THOUGHT_FLAGS)
+    return is_flagged or any(marks.get(key) in _THOUGHT_TYPES for key in ("type", "kind"))
 
 
 def _read_parts(groups: Iterable[Sequence[Part]]) -> Parts:
     """Reads A2A parts, leaving out linked files. The pieces of a streamed artifact are joined."""
     parts = Parts()
     for group in groups:
-        if text := without_reasoning("".join(part.text for part in group)):
+        if text := without_reasoning("".join(part.text or "" for part in group)):
             parts.texts.append(text)
         for part in group:
-            if part.HasField("data"):
-                parts.data.append(_with_integers(MessageToDict(part.data)))
-            elif part.HasField("raw"):
+            if part.data is not UNSET:
+                parts.data.append(_with_integers(part.data))
+            elif part.raw is not None:
                 _add_file(parts, part)
     return parts
 
 
 def _add_file(parts: Parts, part: Part) -> None:
-    if theirs := text_at(MessageToDict(part.metadata), "id"):
+    if theirs := text_at(part.metadata, "id"):
         parts.places[theirs] = len(parts.files)
-    parts.files.append(Attachment(part.filename or "file", part.media_type, part.raw))
+    parts.files.append(Attachment(part.filename or "file", part.media_type, part.raw or b""))
 
 
 async def _reply(assignment: Assignment, files: Files) -> list[Part]:
@@ -127,7 +124,7 @@ async def _file(file_id: str, files: Files) -> Part:
 
 def _data(value: Any) -> Part:
     if fits_data_part(value):
-        return Part(data=ParseDict(value, Value()), media_type=_JSON)
+        return Part(data=value, media_type=_JSON)
     return Part(text=_json(value), media_type=_JSON)
 
 
@@ -144,8 +141,6 @@ def _with_integers(value: Any) -> Any:
             return [_with_integers(each) for each in value]
         case float() if value.is_integer() and abs(value) < INEXACT:
             return int(value)
-        case int() if abs(value) >= INEXACT:
-            return float(value)
     return value
 
 
@@ -161,11 +156,11 @@ class AnswerReader:
 
     async def of_task(self, task: Task) -> Result:
         state = task.status.state
-        if state == TaskState.TASK_STATE_COMPLETED:
+        if state == "completed":
             if artifacts := [parts for parts in map(said_in, task.artifacts) if parts]:
                 return await self._success(artifacts, said_in(task.status.message), task.context_id)
             return await self._success([_latest_parts(task)], [], task.context_id)
-        if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+        if state == "input-required":
             asked = _read_parts([_latest_parts(task)]).text.strip()
             continuation = _continuation_of(task.id, task.context_id)
             return Inquiry(asked or "The agent needs more input.", continuation=continuation)
@@ -176,7 +171,7 @@ class AnswerReader:
         code, otherwise = _ENDINGS.get(state, _FAILED)
         said = _read_parts([said_in(task.status.message)]).text
         is_sellers = blame.cause_of(said, assignment.input) in ("credential", "account")
-        if state == TaskState.TASK_STATE_REJECTED and not (assignment.replies or is_sellers):
+        if state == "rejected" and not (assignment.replies or is_sellers):
             return Failure(INVALID_INPUT, said.removeprefix(f"{INVALID_INPUT}: ") or otherwise)
         said = said.removeprefix(f"{code}: ") or otherwise
         # After a reply the work has begun, so it cannot be said that nothing was done.
@@ -187,14 +182,14 @@ class AnswerReader:
     ) -> Success:
         """`closing` is the message that came with the artifacts."""
         call, remark = self._call, _read_parts([closing]).texts
-        groups = [*groups, [part for part in closing if not part.HasField("text")]]
-        links = [part for group in groups for part in group if part.HasField("url")]
+        groups = [*groups, [part for part in closing if part.text is None]]
+        links = [part for group in groups for part in group if part.url]
         if call.access.files.may_store:
-            await self._fetch([part for part in links if http_url(part.url)])
+            await self._fetch([part for part in links if http_url(part.url or "")])
         parts = _read_parts(groups)
         parts.remarks += [text for text in remark if text not in parts.texts]
         is_data_alone = parts.data and not parts.texts
-        unfetched = [part.url for part in links if part.HasField("url")]
+        unfetched = [part.url for part in links if part.url]
         (parts.remarks if is_data_alone else parts.texts).extend(unfetched)
         data = await parts.result(call.wanted, call.access.files)
         goes_on = call.assignment.conversation and context_id
@@ -210,16 +205,16 @@ class AnswerReader:
                 await self._download(part, room_bytes)
             except OutboundError as fault:
                 raise NotFound(f"A file of the agent's could not be fetched. {fault}") from None
-            room_bytes -= len(part.raw)
+            room_bytes -= len(part.raw or b"")
 
     async def _download(self, part: Part, max_bytes: int) -> None:
         access = self._call.access
-        access.outbound.check_url(part.url)
-        url = URL(part.url)
+        access.outbound.check_url(address := part.url or "")
+        url = URL(address)
         is_its_own = url.origin() == URL(self._runtime.url or "").origin()
         answer = await access.outbound.request(
             "GET",
-            part.url,
+            address,
             headers=access.keyed_headers(self._runtime.key_header) if is_its_own else {},
             body=None,
             timeout_seconds=self._call.assignment.timeout_seconds,
@@ -233,10 +228,10 @@ class AnswerReader:
             raise NotFound("A file of the agent's could not be fetched: a web page came instead.")
         part.filename = part.filename or url.name
         part.media_type = part.media_type or answer.headers.get("Content-Type", "")
-        part.raw = answer.body
+        part.url, part.raw = None, answer.body
 
 
 def _latest_parts(task: Task) -> list[Part]:
     """The parts of the agent's status message, or else of its latest message in the history."""
-    is_its_turn = task.history and task.history[-1].role == Role.ROLE_AGENT
-    return said_in(task.status.message) or (said_in(task.history[-1]) if is_its_turn else [])
+    earlier = said_in(task.latest) if task.latest and task.latest.role == "agent" else []
+    return said_in(task.status.message) or earlier

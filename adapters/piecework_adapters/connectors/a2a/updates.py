@@ -1,18 +1,19 @@
 """An A2A task as it changes: its status messages are progress, and its first artifact is text."""
 
-from a2a.types import Artifact, Message, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState
-
 from piecework_adapters.connectors.a2a.messages import said_in
 from piecework_adapters.connectors.calls import Call
 from piecework_adapters.connectors.parts import TEXT
+from piecework_adapters.gateways.a2a.protocol import (
+    UNDER_WAY,
+    Artifact,
+    ArtifactUpdate,
+    Event,
+    Message,
+    StatusUpdate,
+    Task,
+)
 from piecework_adapters.llm.reasoning import AnswerStream, without_reasoning
 from piecework_schemas.messages import Delta, Progress, Result, Retraction, Success
-
-UNDER_WAY = (
-    TaskState.TASK_STATE_UNSPECIFIED,
-    TaskState.TASK_STATE_SUBMITTED,
-    TaskState.TASK_STATE_WORKING,
-)
 
 
 class TaskUpdates:
@@ -20,8 +21,6 @@ class TaskUpdates:
 
     def __init__(self, call: Call) -> None:
         self.task = Task()
-        #: The size of the data parts that have come as events, which are slow to read.
-        self.data_bytes = 0
         self._call = call
         self._said = ""
         self._pieces: list[str] = []
@@ -34,20 +33,18 @@ class TaskUpdates:
         if task.artifacts and task.status.state in UNDER_WAY:
             self._report_whole(task.artifacts[0])
 
-    def apply(self, event: StreamResponse) -> None:
+    def apply(self, event: Event | None) -> None:
         self._call.report(Delta(""))  # Every event counts against the rate of updates.
-        if event.HasField("task"):
-            self.replace(event.task)
-        elif event.HasField("status_update"):
-            update = event.status_update
-            self._identify(update.task_id, update.context_id)
+        if isinstance(event, Task):
+            self.replace(event)
+        elif isinstance(event, StatusUpdate):
+            self._identify(event.task_id, event.context_id)
             if self.task.status.message.parts:
-                del self.task.history[:]
-                self.task.history.append(self.task.status.message)
-            self.task.status.CopyFrom(update.status)
+                self.task.latest = self.task.status.message
+            self.task.status = event.status
             self._report_status()
-        elif event.HasField("artifact_update"):
-            self._add_artifact(event.artifact_update)
+        elif isinstance(event, ArtifactUpdate):
+            self._add_artifact(event)
 
     def conclude(self, result: Result) -> Result:
         """A2A lets an agent replace an artifact, so a result that differs is no fault."""
@@ -60,17 +57,16 @@ class TaskUpdates:
         self.task.id = self.task.id or task_id
         self.task.context_id = self.task.context_id or context_id
 
-    def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
+    def _add_artifact(self, update: ArtifactUpdate) -> None:
         self._identify(update.task_id, update.context_id)
         artifacts, new = self.task.artifacts, update.artifact
-        self.data_bytes += sum(part.ByteSize() for part in new.parts if part.HasField("data"))
         known = next((each for each in artifacts if each.artifact_id == new.artifact_id), None)
         if known is None or not (new.artifact_id or update.append):
             artifacts.append(new)
         elif update.append:
             known.parts.extend(new.parts)
         else:
-            known.CopyFrom(new)
+            known.parts, known.metadata = new.parts, new.metadata
         if new.artifact_id != artifacts[0].artifact_id:
             return
         if update.append:
@@ -97,4 +93,4 @@ class TaskUpdates:
 
 
 def _text_of(holder: Message | Artifact) -> str:
-    return "".join(part.text for part in said_in(holder))
+    return "".join(part.text or "" for part in said_in(holder))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import httpx2
 from mcp import Client, MCPError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CallToolResult
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
@@ -18,6 +20,7 @@ from piecework_adapters.connectors.calls import Access, Call
 from piecework_adapters.connectors.documents import document_in, download, is_saved_file
 from piecework_adapters.connectors.http_responses import endpoint_failure
 from piecework_adapters.connectors.mcp import tools
+from piecework_adapters.connectors.mcp.streamable_http import MAY_BE_SSE, NeedsSdk, ToolCaller
 from piecework_adapters.connectors.parts import ANSWER_BYTES
 from piecework_adapters.connectors.tool_lists import Json
 from piecework_adapters.net.outbound import Broken, TimedOut, Unreachable
@@ -29,8 +32,6 @@ from piecework_schemas.runtimes import McpRuntime
 _LIST_SECONDS = 30
 _CANCEL_SECONDS = 2
 _ENDPOINT_EVENT_SECONDS = 10
-#: How a server of the older transport answers a POST to the address of its stream.
-_MAY_BE_SSE = (400, 404, 405)
 _NOT_MCP = Failure("protocol_error", "The server's answer is not in MCP's format.")
 _Answer = TypeVar("_Answer")
 
@@ -54,27 +55,52 @@ async def describe(access: Access, source: Source) -> Any:
 
 async def call(runtime: McpRuntime, call: Call) -> Result:
     access, assignment = call.access, call.assignment
-    headers = access.keyed_headers(runtime.key_header)
-    guard = GuardedTransport(access.outbound, headers, assignment.timeout_seconds, ANSWER_BYTES)
-    name = runtime.tools[assignment.capability]
-    arguments = await tools.with_contents(assignment.input, access.files)
-    meta: Any = {"idempotency_key": assignment.step_id}
-    relay = tools.progress_to(lambda message: call.report(Progress(message)))
-    result = await _in_session(
-        guard,
-        runtime.url or "",
-        assignment.input,
-        lambda client: client.call_tool(name, arguments, progress_callback=relay, meta=meta),
-    )
+    params = {
+        "name": runtime.tools[assignment.capability],
+        "arguments": await tools.with_contents(assignment.input, access.files),
+        "_meta": {"idempotency_key": assignment.step_id},
+    }
+    caller = ToolCaller(runtime.url or "", access, runtime.key_header, assignment.timeout_seconds)
+    report = partial(_report, call)
+    result: CallToolResult | Failure
+    try:
+        result = tools.result_in(await caller.call(params, report))
+    except NeedsSdk:
+        result = await _call_by_sdk(runtime, call, params, report)
+    except (MCPError, ValueError) as error:
+        return _refusal(error, caller.status, assignment.input, has_begun=caller.has_begun)
     if isinstance(result, Failure):
         return result
     return await tools.outcome_of(result, assignment.input, call.wanted, access.files)
 
 
+def _report(call: Call, line: str) -> None:
+    call.report(Progress(line))
+
+
+async def _call_by_sdk(
+    runtime: McpRuntime, call: Call, params: Json, report: Callable[[str], None]
+) -> CallToolResult | Failure:
+    headers, seconds = (
+        call.access.keyed_headers(runtime.key_header),
+        call.assignment.timeout_seconds,
+    )
+    guard = GuardedTransport(call.access.outbound, headers, seconds, ANSWER_BYTES)
+
+    def work(client: Client) -> Awaitable[CallToolResult]:
+        relay = tools.progress_to(report)
+        return client.call_tool(
+            params["name"], params["arguments"], progress_callback=relay, meta=params["_meta"]
+        )
+
+    with suppress_sdk_logs():
+        return await _in_session(guard, runtime.url or "", call.assignment.input, work)
+
+
 async def _in_session(
     guard: GuardedTransport, url: str, input: Json, work: Callable[[Client], Awaitable[_Answer]]
 ) -> _Answer | Failure:
-    """Runs `work` in a new session, so that no customer sees another's state."""
+    """Runs `work` with the SDK's client, in a session of its own."""
     guard.outbound.check_url(url)
     for connect in (_over_streamable_http, _over_sse):
         has_begun, answers = False, []
@@ -87,7 +113,7 @@ async def _in_session(
                 failure = _failure(_first_in(error), guard, input, has_begun=has_begun)
         if answers:
             return answers[0]
-        if has_begun or guard.status not in _MAY_BE_SSE:
+        if has_begun or guard.status not in MAY_BE_SSE:
             break
     return failure
 
@@ -146,13 +172,17 @@ def _failure(
     error: BaseException, guard: GuardedTransport, input: Json, *, has_begun: bool
 ) -> Failure:
     """Turns an SDK error into a failure. An error from the guarded transport is raised instead."""
-    fault, status = guard.fault, guard.status or 0
+    fault = guard.fault
     if isinstance(error, InvalidRequest):
         raise error
     if isinstance(fault, Unreachable | Broken):
         raise (Broken if has_begun else Unreachable)(str(fault)) from None
     if fault:
         raise fault from None
+    return _refusal(error, guard.status or 0, input, has_begun=has_begun)
+
+
+def _refusal(error: BaseException, status: int, input: Json, *, has_begun: bool) -> Failure:
     failure = tools.failure_of(error, input) if isinstance(error, MCPError) else _NOT_MCP
     # With a 400, the body has the JSON-RPC error.
     if status >= 300 and status != 400:

@@ -21,7 +21,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import INVALID_INPUT, Failure, Success
 
-_CLIENT = types.Implementation(name="piecework", version="1")
+CLIENT = {"name": "piecework", "version": "1"}
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 #: Servers give the same code for an unknown tool as for bad arguments.
 _UNKNOWN_TOOL = re.compile(r"unknown tool|no tool|\btool\b.{0,140}not found", re.IGNORECASE)
@@ -34,7 +34,7 @@ def client_for(transport: Any, mode: str = "auto") -> Client:
     return Client(
         transport,
         mode=mode,
-        client_info=_CLIENT,
+        client_info=types.Implementation.model_validate(CLIENT),
         validate_tool_results=False,
         middleware=[_keep_unchecked, _repair_result],
     )
@@ -50,10 +50,18 @@ async def _keep_unchecked(message: Any, call_next: Any) -> Json:
 
 
 async def _repair_result(message: Any, call_next: Any) -> Json:
-    """The SDK would refuse a whole result for a null, or for one block that it does not know."""
     answer: Json = await call_next(message)
-    content = answer.get("content")
-    if message.method != "tools/call" or not isinstance(content, list | None):
+    return _repaired(answer) if message.method == "tools/call" else answer
+
+
+def result_in(answer: Json) -> types.CallToolResult:
+    """Raises ValueError."""
+    return types.CallToolResult.model_validate(_repaired(answer))
+
+
+def _repaired(answer: Json) -> Json:
+    """The SDK would refuse a whole result for a null, or for one block that it does not know."""
+    if not isinstance(content := answer.get("content"), list | None):
         return answer
     return _without_nulls(answer) | {"content": [_block(each) for each in content or ()]}
 
@@ -171,10 +179,16 @@ def _decoded(written: str) -> bytes:
     return b64decode(plain_base64(written))
 
 
+def progress_line(params: Json) -> str:
+    """A notification with no message gives its numbers."""
+    numbers = [f"{n:g}" for n in map(params.get, ("progress", "total")) if type(n) in (int, float)]
+    return text_at(params, "message") or " of ".join(numbers)
+
+
 def progress_to(report: Callable[[str], None]) -> ProgressFnT:
-    """The SDK's callback for progress notifications. One with no message gives its numbers."""
+    """The SDK's callback for progress notifications."""
 
     async def relay(progress: float, total: float | None, message: str | None) -> None:
-        report(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
+        report(progress_line({"progress": progress, "total": total, "message": message}))
 
     return relay

@@ -1,4 +1,4 @@
-"""The limits of A2A's data parts, which are protobuf values and hold every number as a double."""
+"""The limits of A2A's data parts, which the other side may hold in protobuf's doubles."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,7 @@ def fits_data_part(value: object, most_values: int = limits.A2A_MESSAGE_VALUES) 
 def is_too_large(
     value: object, outer_levels: int = 0, most_values: int = limits.A2A_VALUES
 ) -> bool:
-    """Protobuf converts values one by one in Python, which blocks the event loop."""
+    """Values are read one by one in Python, which blocks the event loop."""
     return any(
         count >= most_values or depth > limits.A2A_DATA_DEPTH + outer_levels
         for count, (_, depth) in enumerate(_values(value))

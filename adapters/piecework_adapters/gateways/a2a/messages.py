@@ -2,13 +2,11 @@
 
 from hashlib import sha256
 
-from a2a.types import Artifact, Message, Part, Role, SendMessageRequest, TaskState, TaskStatus
-from a2a.types import Task as A2aTask
-from google.protobuf.json_format import MessageToDict, ParseDict
-from google.protobuf.struct_pb2 import Value
 from msgspec import json
 
+from piecework_adapters.gateways.a2a import protocol
 from piecework_adapters.gateways.a2a.data_parts import fits_data_part, with_integers
+from piecework_adapters.gateways.a2a.protocol import Artifact, Message, Part, State, Status, Writer
 from piecework_adapters.gateways.backend import (
     Attachment,
     FieldSet,
@@ -45,50 +43,47 @@ LAYOUT = OptionLayout(
     others=(*_SKILL_KEYS, "question_id"),
     data=(("params", "message", "parts", "data"),),
 )
-STATES: dict[tasks.TaskStatus, TaskState] = {
-    "pending": TaskState.TASK_STATE_SUBMITTED,
-    "planning": TaskState.TASK_STATE_WORKING,
-    "executing": TaskState.TASK_STATE_WORKING,
-    "verifying": TaskState.TASK_STATE_WORKING,
-    "input_required": TaskState.TASK_STATE_INPUT_REQUIRED,
-    "completed": TaskState.TASK_STATE_COMPLETED,
-    "partial": TaskState.TASK_STATE_FAILED,
-    "failed": TaskState.TASK_STATE_FAILED,
-    "cancelled": TaskState.TASK_STATE_CANCELED,
+STATES: dict[tasks.TaskStatus, State] = {
+    "pending": "submitted",
+    "planning": "working",
+    "executing": "working",
+    "verifying": "working",
+    "input_required": "input-required",
+    "completed": "completed",
+    "partial": "failed",
+    "failed": "failed",
+    "cancelled": "canceled",
 }
 
 
-def metadata_of(request: SendMessageRequest) -> Json:
-    metadata = merge_options(
-        MessageToDict(request.metadata), MessageToDict(request.message.metadata)
-    )
-    if checks := metadata.get("checks"):
-        metadata["checks"] = with_integers(checks)
+def metadata_of(message: Message, of_request: Json) -> Json:
+    metadata = merge_options(of_request, message.metadata)
+    for name in metadata.keys() & {"checks", "agree"}:
+        metadata[name] = with_integers(metadata[name])
     return metadata
 
 
 def digest_of(message: Message, idempotency_key: str | None) -> str:
     """Identifies a message. Some clients reuse one messageId, so the parts are hashed as well."""
-    said = idempotency_key or [message.message_id, *map(MessageToDict, message.parts)]
+    said = idempotency_key or [message.message_id, *map(Writer().part, message.parts)]
     return sha256(json.encode(said, order="sorted")).hexdigest()
 
 
 def contents_of(message: Message, origin: str) -> MessageContents:
     contents = MessageContents()
     for part in message.parts:
-        match part.WhichOneof("content"):
-            case "data":
-                contents.fields |= _fields(with_integers(MessageToDict(part.data)))
-            case "text" if part.media_type == "application/json":
-                contents.fields |= _fields(json_object(part.text))
-            case "text":
-                contents.texts.append(part.text)
-            case "raw":
-                contents.files.append(_attachment(part))
-            case "url":
-                contents.files.append(_file_id(part.url, origin))
+        match part:
+            case Part(text=str(text), media_type="application/json"):
+                contents.fields |= _fields(json_object(text))
+            case Part(text=str(text)):
+                contents.texts.append(text)
+            case Part(raw=bytes(raw), media_type=media_type):
+                media_type = media_type or "application/octet-stream"
+                contents.files.append(Attachment(part.filename or "file", media_type, raw))
+            case Part(url=str(url)):
+                contents.files.append(_file_id(url, origin))
             case _:
-                raise InvalidRequest("A part needs one of text, data, raw and url.")
+                contents.fields |= _fields(with_integers(part.data))
     return contents
 
 
@@ -130,11 +125,6 @@ def _fields(data: object) -> Json:
     return data
 
 
-def _attachment(part: Part) -> Attachment:
-    media_type = part.media_type or "application/octet-stream"
-    return Attachment(part.filename or "file", media_type, part.raw)
-
-
 def _file_id(url: str, origin: str) -> str:
     if not (file_id := file_id_at(url, origin)):
         raise UnwantedFile(
@@ -146,10 +136,10 @@ def _file_id(url: str, origin: str) -> str:
 
 async def a2a_task(
     task: Task, context: str, listing: ListingOfferings, backend: GatewayBackend, among: int = 1
-) -> A2aTask:
+) -> protocol.Task:
     """`among` is the number of tasks in the answer, which share its allowance of data values."""
-    shown = A2aTask(id=task.id, context_id=context, status=_status(task, context, backend))
-    shown.metadata.update(accounting_of(task))
+    status, metadata = _status(task, context, backend), accounting_of(task)
+    shown = protocol.Task(id=task.id, context_id=context, status=status, metadata=metadata)
     if task.output and task.finished_at:
         shown.artifacts.append(
             await _artifact(task, listing, backend, limits.A2A_MESSAGE_VALUES // among)
@@ -157,21 +147,14 @@ async def a2a_task(
     return shown
 
 
-def _status(task: Task, context: str, backend: GatewayBackend) -> TaskStatus:
-    status = TaskStatus(state=STATES[task.status])
-    status.timestamp.FromDatetime(task.finished_at or task.created_at)
-    if parts := _status_parts(task, backend):
-        message_id = f"{task.id}-{len(task.steps[0].attempts)}-{task.status}"
-        status.message.CopyFrom(
-            Message(
-                message_id=message_id,
-                task_id=task.id,
-                context_id=context,
-                role=Role.ROLE_AGENT,
-                parts=parts,
-            )
-        )
-    return status
+def _status(task: Task, context: str, backend: GatewayBackend) -> Status:
+    message = Message(
+        message_id=f"{task.id}-{len(task.steps[0].attempts)}-{task.status}",
+        task_id=task.id,
+        context_id=context,
+        parts=_status_parts(task, backend),
+    )
+    return Status(STATES[task.status], message, task.finished_at or task.created_at)
 
 
 def _status_parts(task: Task, backend: GatewayBackend) -> list[Part]:
@@ -217,4 +200,4 @@ async def _file_parts(task: Task, backend: GatewayBackend) -> list[Part]:
 
 
 def _data(value: Json) -> Part:
-    return Part(data=ParseDict(value, Value()), media_type="application/json")
+    return Part(data=value, media_type="application/json")

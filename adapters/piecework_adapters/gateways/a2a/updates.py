@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 
-from a2a.types import (
+from piecework_adapters.gateways.a2a.protocol import (
     Artifact,
+    ArtifactUpdate,
     Message,
     Part,
-    Role,
+    Status,
+    StatusUpdate,
     Task,
-    TaskArtifactUpdateEvent,
-    TaskState,
-    TaskStatus,
-    TaskStatusUpdateEvent,
 )
-
 from piecework_adapters.gateways.backend import ThreadTask
 from piecework_schemas.tasks import Event
 
-Update = TaskArtifactUpdateEvent | TaskStatusUpdateEvent
+Update = ArtifactUpdate | StatusUpdate
 _TEXT = "text/plain"
 
 
@@ -46,12 +43,12 @@ class UpdateWriter:
             if is_appended := bool(self._pieces) and streamed in artifact.parts:
                 artifact.parts.remove(streamed)
             yield self._artifact_update(artifact, is_appended=is_appended, is_last=True)
-        yield TaskStatusUpdateEvent(
+        yield StatusUpdate(
             task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata
         )
 
     def _artifact_update(self, artifact: Artifact, *, is_appended: bool, is_last: bool) -> Update:
-        return TaskArtifactUpdateEvent(
+        return ArtifactUpdate(
             task_id=self._task_id,
             context_id=self._context,
             artifact=artifact,
@@ -64,9 +61,7 @@ class UpdateWriter:
             message_id=f"{self._task_id}-{event.id}",
             task_id=self._task_id,
             context_id=self._context,
-            role=Role.ROLE_AGENT,
-            parts=[Part(text=event.message)],
+            parts=[Part(text=event.message or "")],
         )
-        status = TaskStatus(state=TaskState.TASK_STATE_WORKING, message=message)
-        status.timestamp.FromDatetime(event.at)
-        return TaskStatusUpdateEvent(task_id=self._task_id, context_id=self._context, status=status)
+        status = Status("working", message, event.at)
+        return StatusUpdate(task_id=self._task_id, context_id=self._context, status=status)

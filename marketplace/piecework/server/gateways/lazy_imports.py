@@ -1,4 +1,4 @@
-"""Imports the MCP and A2A gateways on first use, off the event loop.
+"""Imports what needs the MCP or the A2A SDK on first use, off the event loop.
 
 Each SDK takes over a second to import, which no other request should have to wait for.
 """
@@ -10,8 +10,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from piecework_adapters.gateways.a2a.gateway import A2aGateway
+    from piecework_adapters.gateways.backend import GatewayBackend, Json, ListingOfferings
     from piecework_adapters.gateways.mcp.gateway import McpGateway
+
+    WriteCard = Callable[[ListingOfferings, GatewayBackend], Json]
 
 T = TypeVar("T")
 
@@ -22,7 +24,7 @@ async def mcp_gateway() -> type["McpGateway"]:
     return await _load(_import_mcp)
 
 
-async def a2a_gateway() -> type["A2aGateway"]:
+async def a2a_card_writer() -> "WriteCard":
     return await _load(_import_a2a)
 
 
@@ -45,8 +47,7 @@ def _import_mcp() -> type["McpGateway"]:
     return McpGateway
 
 
-def _import_a2a() -> type["A2aGateway"]:
-    from piecework_adapters.gateways.a2a.gateway import A2aGateway, silence_sdk_logs
+def _import_a2a() -> "WriteCard":
+    from piecework_adapters.gateways.a2a.agent_card import card_of
 
-    silence_sdk_logs()
-    return A2aGateway
+    return card_of

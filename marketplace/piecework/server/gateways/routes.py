@@ -10,13 +10,13 @@ from typing import Any
 
 from litestar import Response, get, post
 from litestar.params import FromPath
-from litestar.types import Receive, Scope, Send
 
 from piecework.server.gateways import openai_routes
 from piecework.server.gateways.backend import TASK_HEADERS, ServerBackend
-from piecework.server.gateways.lazy_imports import a2a_gateway, mcp_gateway
+from piecework.server.gateways.lazy_imports import a2a_card_writer, mcp_gateway
 from piecework.server.http.openapi import EVENTS, FOREIGN, JSON, query, tagged
 from piecework.server.http.request import ApiRequest
+from piecework_adapters.gateways.a2a.gateway import A2aGateway
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Forbidden, InvalidRequest
 
@@ -26,24 +26,14 @@ _TOOLS = query("tools", "`general` lists no tool for a capability.", enum=["all"
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
-class _SdkResponse(Response[bytes]):
-    """Lets an SDK answer the request.
+class _GatewayResponse(Response[bytes]):
+    """Lets a gateway write its own answer, which may turn out to be JSON or a stream."""
 
-    It is given the body, which has been read within its limit.
-    """
-
-    def __init__(self, gateway: Callable[[Any, Any, Any], Awaitable[None]], body: bytes) -> None:
+    def __init__(self, gateway: Callable[[Any, Any, Any], Awaitable[None]]) -> None:
         self._gateway = gateway
-        self._unread = [{"type": "http.request", "body": body, "more_body": False}]
 
     def to_asgi_response(self, *_: Any, **__: Any) -> Any:
-        return self._serve
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def from_the_start() -> object:
-            return self._unread.pop() if self._unread else await receive()
-
-        await self._gateway(dict(scope), from_the_start, send)
+        return self._gateway
 
 
 @post(
@@ -58,14 +48,13 @@ class _SdkResponse(Response[bytes]):
 async def serve_mcp(request: ApiRequest) -> Response[bytes]:
     """The marketplace as a stateless MCP server, over Streamable HTTP."""
     _require_own_origin(request)
-    # The SDK's own refusal of this has no media type.
     if not (request.header(b"content-type") or "").lower().startswith(JSON):
         raise InvalidRequest(f"Send JSON, as Content-Type: {JSON}.")
     if (tools := request.query_params.get(_TOOLS.name, "all")) not in _TOOLS.schema["enum"]:
         raise InvalidRequest("tools must be all or general.")
     backend, body = ServerBackend(request), await request.read_bytes(limits.TASK_BYTES)
     gateway = await mcp_gateway()
-    return _SdkResponse(gateway(backend, body, lists_catalog=tools == "all"), body)
+    return _GatewayResponse(gateway(backend, body, lists_catalog=tools == "all"))
 
 
 @post(_A2A, status_code=200, takes=FOREIGN, reads=TASK_HEADERS, gives=[JSON, EVENTS], foreign=True)
@@ -76,8 +65,7 @@ async def serve_a2a(
     backend = ServerBackend(request)
     listing = await backend.catalog.listing(f"{account}/{name}")
     body = await request.read_bytes(limits.TASK_BYTES)
-    gateway = await a2a_gateway()
-    return _SdkResponse(gateway(listing, backend), body)
+    return _GatewayResponse(A2aGateway(listing, backend, body))
 
 
 @get(f"{_A2A}/.well-known/agent-card.json", public=True, gives=[JSON], also=[304])
@@ -87,8 +75,8 @@ async def get_agent_card(
     """A listing's A2A card. That of a private listing needs a key that may see it."""
     backend = ServerBackend(request)
     listing = await backend.catalog.listing(f"{account}/{name}")
-    gateway = await a2a_gateway()
-    card = wire.encode(gateway(listing, backend).card())
+    card_of = await a2a_card_writer()
+    card = wire.encode(card_of(listing, backend))
     headers = {"etag": f'"{sha256(card).hexdigest()}"', "cache-control": "private, max-age=60"}
     if request.header(b"if-none-match") == headers["etag"]:
         return Response(b"", status_code=304, headers=headers)

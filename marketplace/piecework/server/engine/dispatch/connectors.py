@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.catalog.versions import Version
 from piecework.server.db.database import is_outage
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
 from piecework_adapters.connectors import blame, kinds
@@ -22,6 +23,7 @@ from piecework_adapters.connectors.calls import (
     streamed_part,
     wanted_parts,
 )
+from piecework_adapters.connectors.mcp.sessions import SessionPool, SessionScope
 from piecework_adapters.connectors.oauth import BearerAuth, token_sources
 from piecework_adapters.connectors.redaction import CredentialRedactor, StreamRedactor
 from piecework_adapters.net import hops
@@ -30,7 +32,7 @@ from piecework_adapters.net.sdk_transport import suppress_sdk_logs
 from piecework_metering.rating import Usage, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
-from piecework_schemas.imports import Kind
+from piecework_schemas.imports import Kind, Secret
 from piecework_schemas.manifests import Capability
 from piecework_schemas.messages import (
     INVALID_INPUT,
@@ -42,7 +44,7 @@ from piecework_schemas.messages import (
     Retraction,
 )
 from piecework_schemas.money import Money
-from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
+from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime, McpRuntime
 
 log = logging.getLogger(__name__)
 
@@ -52,17 +54,22 @@ class ConnectorClient:
         self._outbound = web
         self._vault = vault
         self._token_source = token_sources(web)
+        self._sessions = SessionPool()
         self._modules: dict[Kind, kinds.Calling] = {}
 
     async def prepare(
-        self, runtime: ForeignRuntime, listing: str, options: DeliveryOptions
+        self, runtime: ForeignRuntime, version: Version, options: DeliveryOptions
     ) -> Callable[[Assignment, Capability], Coroutine[None, None, bytes]]:
         """Do the set-up that must not be billed to the agent.
 
         The call returns an encoded `Result`.
         """
         calling = await self._calling(kinds.kind_of(runtime))
-        access, secrets = await self._access(runtime, listing, options.hops)
+        secret = await self._secret_of(version.listing.name, runtime)
+        access, secrets = self._access(runtime, secret, options.hops)
+        if isinstance(runtime, McpRuntime):
+            server = version.id, wire.encode(secret)
+            access = replace(access, sessions=SessionScope(self._sessions, server, _party(options)))
         access = replace(access, files=_RedactingFiles(options.files, secrets))
         return partial(_call, partial(calling.call, runtime), access, secrets, options)
 
@@ -71,15 +78,17 @@ class ConnectorClient:
         await self._calling("a2a")
         from piecework_adapters.connectors.a2a.calling import abandon
 
-        with suppress(PieceworkError), suppress_sdk_logs():
-            access, _ = await self._access(runtime, listing, 0)
+        with suppress(PieceworkError):
+            access, _ = self._access(runtime, await self._secret_of(listing, runtime), 0)
             await abandon(runtime, access, continuation)
 
-    async def _access(
-        self, runtime: ForeignRuntime, listing: str, hops_so_far: int
-    ) -> tuple[Access, CredentialRedactor]:
+    async def _secret_of(self, listing: str, runtime: ForeignRuntime) -> Secret | None:
         with _outages():
-            secret = await self._vault.secret_of(listing, runtime.url)
+            return await self._vault.secret_of(listing, runtime.url)
+
+    def _access(
+        self, runtime: ForeignRuntime, secret: Secret | None, hops_so_far: int
+    ) -> tuple[Access, CredentialRedactor]:
         key, outbound = secret.credential if secret else None, self._outbound
         secrets = CredentialRedactor(key, runtime.url)
         if secret and secret.oauth:
@@ -94,6 +103,13 @@ class ConnectorClient:
         if kind not in self._modules:
             self._modules[kind] = await asyncio.to_thread(kinds.calling, kind)
         return self._modules[kind]
+
+
+def _party(options: DeliveryOptions) -> Hashable | None:
+    """Whose state an MCP session would hold. A probe or a hire is made for somebody else."""
+    if not (order := options.order) or order.probe_for or order.parent:
+        return None
+    return order.account_id, order.key_id, order.request.conversation, *order.metadata.items()
 
 
 class _RedactingFiles:

@@ -14,7 +14,7 @@ from piecework.server.engine.dispatch.nats_transport import OnHire
 from piecework.server.fair_queue import FairSemaphore, Permit
 from piecework.server.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.cancel_scope import CancelScope, Wait
-from piecework.server.tasks.state import Sending
+from piecework.server.tasks.state import Order, Sending
 from piecework_adapters.connectors.calls import NO_FILES, Files
 from piecework_adapters.net.loop_stalls import Stopwatch
 from piecework_schemas import limits, wire
@@ -50,6 +50,7 @@ class DeliveryOptions(Struct):
     #: Gives the token for the assignment's files and memory, once its deadline is known.
     issue_grant: Callable[[datetime], str] | None = None
     customer_id: str = ""
+    order: Order | None = None
     #: The JSON of the input's large values, by each value's `id()`. Other attempts share it.
     large_values: dict[int, bytes] = {}
     #: Started when the assignment is sent.

@@ -163,9 +163,9 @@ class HttpDispatcher:
         assignment: Assignment,
         options: DeliveryOptions,
     ) -> Delivery:
-        listing, offer = version.listing.name, version.offers[assignment.capability]
+        offer = version.offers[assignment.capability]
         try:
-            call = await self._connectors.prepare(runtime, listing, options)
+            call = await self._connectors.prepare(runtime, version, options)
         except PieceworkError as fault:
             return Delivery(replace(_NO_CREDENTIAL, diagnosis=fault.detail))
         if options.large_values:

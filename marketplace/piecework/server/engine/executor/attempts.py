@@ -240,7 +240,7 @@ class AttemptRun:
             _give_new_ids(assignment, self._task.order.lineage)
         await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
         options.hire, options.hops = partial(self._hire, assignment), self._task.order.hops
-        options.customer_id = self._task.order.account_id
+        options.customer_id, options.order = self._task.order.account_id, self._task.order
         for shared in self._shared.values():
             if len(shared.encoded) > LARGE_BYTES:
                 options.large_values[id(shared.value)] = shared.encoded

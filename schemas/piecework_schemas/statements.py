@@ -51,6 +51,9 @@ class Line(Entry, kw_only=True):
     key_id: str | None
     key: str | None = None
     note: Annotated[str | None, Meta(description="The reason for a credit, a debit or a refund.")]
+    metadata: Annotated[
+        dict[str, str] | None, Meta(description="In a wallet: the labels of its task, if any.")
+    ] = None
 
 
 class Total(Struct, frozen=True):

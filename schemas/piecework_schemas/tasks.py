@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from piecework_schemas import limits
+from piecework_schemas.labels import Metadata
 from piecework_schemas.money import Money
+from piecework_schemas.names import CapabilityId, Id, Label, ListingName
 from piecework_schemas.prices import FREE, Charge
 
 TaskStatus = Literal[
@@ -206,6 +209,23 @@ class TaskSummary(Struct):
     charge: TaskCharge
     created_at: datetime
     finished_at: datetime | None
+    agents: list[str] = []
+    metadata: dict[str, str] = {}
+    turn: Annotated[int | None, Meta(description="Its place in its conversation, from 1.")] = None
+
+
+class TaskFilter(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which tasks to list. A task must match every part."""
+
+    q: Annotated[str, Meta(max_length=limits.SEARCH_CHARS)] = ""
+    metadata: Metadata = {}
+    status: tuple[TaskStatus, ...] = ()
+    capability: CapabilityId | None = None
+    agent: ListingName | None = None
+    key: Id | None = None
+    conversation: Label | None = None
+    since: Label | None = field(default=None, name="from")
+    until: Label | None = field(default=None, name="to")
 
 
 class Event(Struct, frozen=True, omit_defaults=True):

@@ -41,6 +41,32 @@ def _limit(context: click.Context, _: click.Parameter, limit: int | None) -> int
     return None
 
 
+def _labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    if not texts:
+        return None
+    from piecework_schemas.labels import parse_labels
+
+    return parse_labels(texts)
+
+
+def split_label(label: str) -> tuple[str, str | None]:
+    """Reads `KEY` or `KEY=VALUE`."""
+    key, equals, value = label.partition("=")
+    return key, value if equals else None
+
+
+def metadata_option(help: str) -> Callable[[F], F]:
+    return click.option(
+        "--metadata", "-m", multiple=True, metavar="KEY=VALUE", callback=_labels, help=help
+    )
+
+
+period_option = click.option(
+    "--period",
+    type=click.Choice(["day", "month", "total"]),
+    default="month",
+    help="What the budget is for. By default, a month.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without being asked.")
 idempotency_option = click.option(

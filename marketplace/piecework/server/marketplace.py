@@ -25,10 +25,12 @@ from piecework.server.billing.bulk_refunds import BulkRefunds
 from piecework.server.billing.checker_payments import CheckerPayments
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.context import BillingContext
+from piecework.server.billing.label_budgets import LabelBudgets
 from piecework.server.billing.payouts.operations import Payouts
 from piecework.server.billing.price_rise_notices import PriceRises
 from piecework.server.billing.reconciliation import Reconciler
 from piecework.server.billing.refunds import Refunds
+from piecework.server.billing.statements.by_label import LabelReports
 from piecework.server.billing.statements.monthly import Statements
 from piecework.server.billing.statements.reports import Reports
 from piecework.server.billing.stripe import StripeAccount, StripeInbox
@@ -79,6 +81,7 @@ from piecework.server.engine.prober import Prober
 from piecework.server.engine.rivals import Rivals
 from piecework.server.engine.runner import Runner
 from piecework.server.engine.streams.hub import StreamHub
+from piecework.server.engine.task_list import TaskList
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
 from piecework.server.files.unfunded_quota import ROW_BYTES
@@ -259,6 +262,7 @@ class Marketplace:
             watcher=self.watcher,
         )
         self.tasks = TaskReader(database)
+        self.task_list = TaskList(database, self.admission.heavy_jobs)
         self.orders = Orders(database)
         self.traces = Traces(database)
         self.failed_undos = FailedUndos(database, clock)
@@ -529,6 +533,10 @@ class Marketplace:
         self.price_rises = PriceRises(billing, self.catalog, self.cache)
         self.statements = Statements(billing, self.admission.heavy_jobs)
         self.reports = Reports(billing, self.admission.heavy_jobs)
+        self.label_reports = LabelReports(billing, self.admission.heavy_jobs)
+        self.label_budgets = LabelBudgets(
+            billing, lambda owner: self.file_access.unfunded.require(owner, ROW_BYTES)
+        )
         self.alerts = Alerts(billing)
         self.checker_payments = CheckerPayments(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, self.deployment.id)

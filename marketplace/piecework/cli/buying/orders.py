@@ -12,6 +12,7 @@ from piecework.cli.options import (
     complete_input,
     idempotency_option,
     json_option,
+    metadata_option,
     yes_option,
 )
 from piecework.cli.output import print_json
@@ -134,6 +135,7 @@ order_options = combine_options(
         callback=_checks,
         help="A rule for an output: min, max, min_length, max_length, contains or excludes.",
     ),
+    metadata_option("A label of your own, which no seller sees. Repeat for more."),
     click.option("--quote", "quote_only", is_flag=True, help="Print a quote, and run nothing."),
     idempotency_option,
     json_option,

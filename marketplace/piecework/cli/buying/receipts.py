@@ -62,6 +62,7 @@ def print_receipt(task: Task) -> None:
         _print_step(step)
     print_details(
         {
+            "Labels": [f"{key}={value}" for key, value in task.metadata.items()],
             "Error": task.error and f"{task.error.code}: {task.error.detail}",
             "Ceiling" if task.status in FINISHED else "Held": task.ceiling,
             "Compensation": task.charge.compensation or None,

@@ -1,27 +1,33 @@
 """The asyncio client of the HTTP API."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import httpx
 
 from piecework.sdk.client import cases as case_requests
-from piecework.sdk.client import requests
+from piecework.sdk.client import labels, requests
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
+from piecework.sdk.client.labels import TaskFilters, UsageDays
 from piecework.sdk.client.requests import AccountSettings, OrderOptions
 from piecework.sdk.client.sessions import AsyncSession, EventStream
-from piecework_schemas.accounts import Account
+from piecework.sdk.client.transport import path
+from piecework_schemas.accounts import Account, BudgetPeriod
+from piecework_schemas.budgets import LabelBudget
 from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.files import File
+from piecework_schemas.labels import LabelUsage
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.tasks import Event, Task, TaskRating
+from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
 from piecework_schemas.traces import Routing, Trace
+
+T = TypeVar("T")
 
 
 class AsyncClient:
@@ -192,6 +198,37 @@ class AsyncClient:
         """A file's content."""
         return await self._session.complete(requests.download(file_id))
 
+    def tasks(self, words: str = "", **filters: Unpack[TaskFilters]) -> AsyncIterator[TaskSummary]:
+        """The account's tasks, newest first: all, or those that match the words and filters."""
+        return self._paginate(path("tasks"), TaskSummary, **labels.task_query(words, filters))
+
+    async def usage_by_label(
+        self, key: str, value: str | None = None, **days: Unpack[UsageDays]
+    ) -> LabelUsage:
+        """What tasks cost under each value of a key of `metadata`, net of refunds."""
+        return await self._session.complete(labels.usage(key, value, days))
+
+    async def set_budget(
+        self,
+        key: str,
+        value: str | None = None,
+        *,
+        amount: Money | Decimal | str,
+        period: BudgetPeriod = "month",
+    ) -> LabelBudget:
+        """Cap what one label's tasks may cost. Without `value`, each value of the key has it."""
+        return await self._session.complete(labels.set_budget(key, value, amount, period))
+
+    def budgets(
+        self, key: str | None = None, value: str | None = None
+    ) -> AsyncIterator[LabelBudget]:
+        """The budgets by label. With `key` and `value`, the one that applies to that label."""
+        return self._paginate(path("budgets"), LabelBudget, key=key, value=value)
+
+    async def delete_budget(self, budget_id: str) -> None:
+        """Delete a budget. Its value then has the key's default, if there is one."""
+        await self._session.complete(labels.delete_budget(budget_id))
+
     async def publish(self, manifest: Manifest) -> Listing:
         """Publish a version of an agent. Publishing the same content again changes nothing."""
         return await self._session.complete(requests.publish(manifest))
@@ -227,3 +264,12 @@ class AsyncClient:
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
         return await self._session.complete(requests.get_listing(name))
+
+    async def _paginate(self, where: str, kind: type[T], /, **query: object) -> AsyncIterator[T]:
+        cursor = None
+        while True:
+            page = await self._session.complete(requests.page(where, kind, query, cursor))
+            for item in page.items:
+                yield item
+            if (cursor := page.next) is None:
+                return

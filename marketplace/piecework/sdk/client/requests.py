@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from types import NoneType
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, TypeVar
 
 from piecework.sdk.client.transport import (
     ANSWER_SECONDS,
@@ -38,6 +38,8 @@ from piecework_schemas.traces import AttemptLog, Routing, Trace
 #: Below the minute after which many proxies cut an idle connection.
 _WAIT_SECONDS = 30
 _POLL_PAUSE_SECONDS = 0.1
+_PAGE_ITEMS = 100
+T = TypeVar("T")
 
 
 class TaskOptions(TypedDict, total=False):
@@ -59,6 +61,7 @@ class TaskOptions(TypedDict, total=False):
     deadline_seconds: float | None
     conversation: str | None
     after: str | None
+    metadata: Mapping[str, str]
 
 
 class OrderOptions(TaskOptions, total=False):
@@ -167,6 +170,13 @@ def routing(task_id: str) -> Exchange[list[Routing]]:
 def rate(task_id: str, stars: int) -> Exchange[TaskRating]:
     body = encode_body(wire.convert({"stars": stars}, RatingRequest))
     return fetch(Request("POST", path("tasks", task_id, "rating"), body), TaskRating)
+
+
+def page(
+    where: str, kind: type[T], query: Mapping[str, object], cursor: str | None
+) -> Exchange[Page[T]]:
+    asked = Request("GET", where, query={**query, "limit": _PAGE_ITEMS, "cursor": cursor})
+    return fetch(asked, Page[kind])  # type: ignore[valid-type]
 
 
 def update_account(settings: AccountSettings) -> Exchange[Account]:

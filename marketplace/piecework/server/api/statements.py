@@ -26,7 +26,7 @@ from piecework_schemas.statements import (
 )
 
 _ACCOUNT = query("account", "For the operator: whose books to read.")
-_WHEN = (
+WHEN = (
     query("month", "Like 2027-07. The present one by default."),
     query("from", "In place of `month`: the first day, like 2027-07-01.", format="date"),
     query("to", "The last day, which is included. Today by default.", format="date"),
@@ -106,28 +106,28 @@ async def close_statements(request: ApiRequest) -> Closing:
     return await request.market.statements.close(request.caller)
 
 
-@get("/v1/usage", reads=[*_USAGE, *_WHEN, _ACCOUNT])
+@get("/v1/usage", reads=[*_USAGE, *WHEN, _ACCOUNT])
 async def get_usage(request: ApiRequest) -> Usage:
     """The steps that the account paid for or earned from, by day, key, capability or agent."""
     asked = _given(request, "book", "by", "account")
     return await request.market.reports.usage(
-        request.caller, _when(request), daily=request.flag("daily"), **asked
+        request.caller, date_filter(request), daily=request.flag("daily"), **asked
     )
 
 
-@get("/v1/entries", reads=[_ANY_BOOK, *_WHEN, _ACCOUNT, *PAGED])
+@get("/v1/entries", reads=[_ANY_BOOK, *WHEN, _ACCOUNT, *PAGED])
 async def list_entries(request: ApiRequest) -> Page[Line]:
     """Lists the ledger entries of one book, newest first."""
     asked = _given(request, "book", "account")
     return await request.market.reports.entries(
-        request.caller, _when(request), request.page_request(), **asked
+        request.caller, date_filter(request), request.page_request(), **asked
     )
 
 
-@get("/v1/revenue", reads=_WHEN)
+@get("/v1/revenue", reads=WHEN)
 async def get_revenue(request: ApiRequest) -> RevenueReport:
     """Revenue, compensation, refunds, credit, Stripe's fees and liabilities. For the operator."""
-    return await request.market.reports.revenue(request.caller, _when(request))
+    return await request.market.reports.revenue(request.caller, date_filter(request))
 
 
 async def _find(request: ApiRequest, book: str, month: str) -> OpenedStatement:
@@ -139,7 +139,7 @@ def _given(request: ApiRequest, *names: str) -> dict[str, str]:
     return {name: value for name in names if (value := request.query_params.get(name))}
 
 
-def _when(request: ApiRequest) -> DateFilter:
+def date_filter(request: ApiRequest) -> DateFilter:
     given = request.query_params
     return DateFilter(month=given.get("month"), first=given.get("from"), last=given.get("to"))
 

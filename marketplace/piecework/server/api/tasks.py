@@ -5,7 +5,8 @@ from litestar.params import FromPath
 from litestar.response import ServerSentEvent
 
 from piecework.server.engine.orders import Submission
-from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
+from piecework.server.engine.task_list import filter_in
+from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, query, tagged
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import events_response, streamed_response, task_response
 from piecework_schemas import limits
@@ -16,6 +17,17 @@ from piecework_schemas.tasks import FINISHED, Task, TaskSummary
 from piecework_schemas.traces import AttemptLog, AttemptSummary, FailedUndo, Routing, Trace
 
 _LAST_EVENT_ID = Parameter("Last-Event-ID", "header", "Resumes after this event.")
+_FILTERS = (
+    query("metadata.KEY", "With a key in place of `KEY`: that label's value. Give any number."),
+    query("q", "A task's id, or words that are all in its input, labels, capabilities or agents."),
+    query("status", "One status, or several with commas between them."),
+    query("capability", "A capability that one of its steps used."),
+    query("agent", "A listing that had one of its steps, as ACCOUNT/NAME."),
+    query("key", "The id of the API key that ordered it."),
+    query("conversation", "The name of its conversation."),
+    query("from", "The first day, in the account's time zone, or a time in ISO 8601."),
+    query("to", "The last day, which is included, or a time, which is not."),
+)
 
 
 @post("/v1/tasks", takes=TaskRequest, reads=[PREFER, IDEMPOTENCY_KEY], also=[202])
@@ -45,10 +57,11 @@ async def get_quote(request: ApiRequest, id: FromPath[str]) -> QuotedRequest:
     return await request.market.orders.quote_of(request.caller, id)
 
 
-@get("/v1/tasks", reads=PAGED)
+@get("/v1/tasks", reads=[*_FILTERS, *PAGED])
 async def list_tasks(request: ApiRequest) -> Page[TaskSummary]:
-    """Lists the account's tasks, newest first."""
-    return await request.market.tasks.page(request.caller, request.page_request())
+    """Lists the account's tasks, newest first. A page may be short, and still have a `next`."""
+    asked = filter_in(request.query_params.multi_items())
+    return await request.market.task_list.page(request.caller, request.page_request(), asked)
 
 
 @get("/v1/tasks/{id:str}", reads=[PREFER])

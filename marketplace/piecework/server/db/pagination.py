@@ -30,7 +30,7 @@ async def newest_first(
 ) -> Page[View]:
     """A page of rows, each of which has an `id`. Ids sort by time."""
     if window.cursor:
-        query = query.where(id < _key_in(window.cursor))
+        query = query.where(id < key_in(window.cursor))
     rows = (await connection.execute(query.order_by(id.desc()).limit(window.limit + 1))).all()
     return _page(list(rows), lambda row: row.id, window, view)
 
@@ -39,7 +39,7 @@ def by_name(
     items: Iterable[T], name: Callable[[T], str], window: PageRequest, view: Callable[[T], View]
 ) -> Page[View]:
     """A page of what is in memory."""
-    last = _key_in(window.cursor) if window.cursor else ""
+    last = key_in(window.cursor) if window.cursor else ""
     later = (item for item in items if name(item) > last)
     return _page(nsmallest(window.limit + 1, later, key=name), name, window, view)
 
@@ -48,7 +48,7 @@ def _page(
     items: list[T], key: Callable[[T], str], window: PageRequest, view: Callable[[T], View]
 ) -> Page[View]:
     shown = items[: window.limit]
-    cursor = _cursor_at(key(shown[-1])) if items[len(shown) :] else None
+    cursor = cursor_at(key(shown[-1])) if items[len(shown) :] else None
     return Page([view(item) for item in shown], cursor)
 
 
@@ -56,12 +56,12 @@ def bad_cursor() -> InvalidRequest:
     return InvalidRequest("cursor must be the `next` of the page before. Leave it out to begin.")
 
 
-def _cursor_at(key: str) -> str:
+def cursor_at(key: str) -> str:
     return f"{crc32(key.encode()):08x}.{key}"
 
 
-def _key_in(cursor: str) -> str:
+def key_in(cursor: str) -> str:
     key = cursor.partition(".")[2]
-    if cursor != _cursor_at(key):
+    if cursor != cursor_at(key):
         raise bad_cursor()
     return key

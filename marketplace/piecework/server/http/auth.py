@@ -134,7 +134,7 @@ def _require_known_parameters(request: ApiRequest) -> None:
         each.name for each in request.route_handler.opt.get("reads", ()) if each.place == "query"
     ]
     for name in request.query_params:
-        if name not in known:
+        if name not in known and f"{name.partition('.')[0]}.KEY" not in known:
             raise InvalidRequest(
                 f"{quoted(name)} is not a known query parameter.{did_you_mean(name, known)} "
                 f"This route takes {', '.join(known) or 'none'}."

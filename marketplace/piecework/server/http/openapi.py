@@ -55,6 +55,7 @@ _TAGS = (
     "Top-ups",
     "Subscriptions",
     "Statements",
+    "Labels and budgets",
     "Refunds",
     "Ratings and trials",
     "Cases and comparisons",

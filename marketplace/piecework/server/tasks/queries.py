@@ -10,7 +10,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database, among, if_small, size_of
-from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.pacing import LARGE_BYTES, pace
@@ -19,8 +18,7 @@ from piecework.server.tasks.state import PAID, Fields, TaskState
 from piecework.server.tasks.views import TaskHeader, paid_for, task_view
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
-from piecework_schemas.pages import Page
-from piecework_schemas.tasks import Task, TaskSummary
+from piecework_schemas.tasks import Task
 
 #: The columns of a `TaskHeader`.
 HEADER = tasks.c["id", "trace_id", "metadata", "created_at"]
@@ -151,14 +149,6 @@ class TaskReader:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def page(self, caller: Caller, window: PageRequest) -> Page[TaskSummary]:
-        caller.require("read")
-        query = select(tasks.c.id, if_small(tasks.c.state, LARGE_BYTES), tasks.c.created_at)
-        mine = query.where(tasks.c.account_id == caller.account_id)
-        async with self._database.connection() as connection:
-            rows = await newest_first(connection, mine, tasks.c.id, window, lambda row: row)
-            return Page([await _summary(connection, row) for row in rows.items], rows.next)
-
     async def state(self, caller: Caller, task_id: str) -> TaskState:
         async with self._database.connection() as connection:
             return await state_of(connection, caller, task_id)
@@ -178,17 +168,3 @@ class TaskReader:
     async def has_idempotency_key(self, account_id: str, key: str) -> bool:
         async with self._database.connection() as connection:
             return await under_key(connection, account_id, key) is not None
-
-
-async def _summary(connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> TaskSummary:
-    stored = row.state or await connection.scalar(select(tasks.c.state).where(tasks.c.id == row.id))
-    await pace()
-    state = wire.load(stored, TaskState)
-    return TaskSummary(
-        id=row.id,
-        status=state.status,
-        capabilities=list(dict.fromkeys(step.plan.capability for step in state.steps)),
-        charge=state.charge(),
-        created_at=row.created_at,
-        finished_at=state.finished_at,
-    )

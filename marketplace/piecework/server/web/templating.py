@@ -73,7 +73,8 @@ def _day(context: Context, moment: datetime | None) -> str:
 def _with_query(context: Context, changes: dict[str, object]) -> str:
     """This page's URL with some query parameters changed. None removes a parameter."""
     request = context["request"]
-    query = {k: v for k, v in (dict(request.query_params.items()) | changes).items() if v}
+    kept = [(k, v) for k, v in request.query_params.multi_items() if k not in changes]
+    query = [*kept, *((k, v) for k, v in changes.items() if v)]
     return str(request.path_and_query.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
 
 

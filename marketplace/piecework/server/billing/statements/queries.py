@@ -7,13 +7,14 @@ from datetime import UTC, date, datetime, timedelta
 from typing import TypeVar
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.sessions import WEB_KEY_ID
 from piecework.server.db.database import Database, among
 from piecework.server.db.pagination import PageRequest, bad_cursor
 from piecework.server.db.tables.market import accounts, api_keys, listings
+from piecework.server.db.tables.tasks import task_labels, tasks
 from piecework_metering.statements import lines
 from piecework_metering.statements.lines import LineCursor
 from piecework_metering.statements.periods import Days, Month, Span, day_at
@@ -110,7 +111,19 @@ async def read_lines(
     async with database.snapshot() as connection:
         found = await lines.page(connection, span, after, limit)
         await name_lines(connection, found)
+        if span.book == "wallet":
+            await _label_lines(connection, span.owner_id, found)
     return found
+
+
+async def _label_lines(connection: AsyncConnection, owner_id: str, lines: Sequence[Line]) -> None:
+    """An account that uses no labels is spared a look-up for each line."""
+    if await connection.scalar(select(exists().where(task_labels.c.account_id == owner_id))):
+        these = among(tasks.c.id, {line.task_id for line in lines if line.task_id})
+        rows = await connection.execute(select(tasks.c.id, tasks.c.metadata).where(these))
+        labels = {row.id: row.metadata for row in rows}
+        for line in lines:
+            line.metadata = labels.get(line.task_id)
 
 
 def _day(name: str, text: str) -> date:

@@ -78,9 +78,11 @@ class Hiring:
 
     def _submission(self, caller: Caller, hire: Hire) -> Submission:
         spent = sum(cost for number, cost in self.costs.items() if number != hire.number)
+        # An account whose own agent hires pays for both tasks, so the hire counts under its labels.
+        is_own = caller.account_id == self._order.account_id
         return Submission(
             caller,
-            hire.request,
+            hire.request.labelled(self._order.metadata if is_own else {}),
             idempotency_key=f"{self._key}:{hire.number}:{digest_of(hire.request)}",
             parent=self._parent(),
             hops=self._order.hops,

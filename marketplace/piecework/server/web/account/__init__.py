@@ -3,6 +3,7 @@
 from piecework.server.web.account import (
     home,
     integrations,
+    labels,
     reports,
     subscriptions,
     task_defaults,
@@ -15,5 +16,6 @@ ROUTES = (
     *integrations.ROUTES,
     *subscriptions.ROUTES,
     *reports.ROUTES,
+    *labels.ROUTES,
     *task_defaults.ROUTES,
 )

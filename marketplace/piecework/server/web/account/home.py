@@ -56,7 +56,7 @@ async def home_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     account = await market.accounts.own(caller)
     own_keys = await market.keys.page(caller, _NEWEST)
-    tasks = await market.tasks.page(caller, _TASKS)
+    tasks = await market.task_list.page(caller, _TASKS, folds_turns=True)
     return await render_page(
         request,
         "account/home.html",

@@ -17,7 +17,7 @@ from piecework_metering.statements.periods import Days
 from piecework_metering.statements.usage import total
 from piecework_schemas.statements import Usage, Use
 
-_SPANS = ("7", "30", "90")
+SPANS = ("7", "30", "90")
 #: With one more series for the rest, this is the number of colours in a chart.
 _SUBJECTS_DRAWN = 5
 _STATEMENTS = 24
@@ -27,7 +27,7 @@ _STATEMENT = "/statements/{book:str}/{month:str}"
 
 @page("/usage")
 async def spending_page(request: WebRequest) -> View:
-    span = one_of("days", request.query_params.get("days") or "30", _SPANS)
+    span = span_of(request)
     when, by = last_days(request, int(span)), request.query_params.get("by") or "day"
     usage = await request.market.reports.usage(request.caller, when, by=by, daily=True)
     days = Days(usage.first_day, usage.last_day, usage.time_zone).each()
@@ -37,11 +37,15 @@ async def spending_page(request: WebRequest) -> View:
         "account/spending.html",
         usage=usage,
         span=span,
-        spans=_SPANS,
+        spans=SPANS,
         labels=[f"{day:%-d %b}" for day in days],
         rows=rows,
         series=_by_part(usage) if usage.by == "day" else _by_subject(usage, rows, len(days)),
     )
+
+
+def span_of(request: WebRequest) -> str:
+    return one_of("days", request.query_params.get("days") or "30", SPANS)
 
 
 def _busy_days(usage: Usage) -> list[Use]:

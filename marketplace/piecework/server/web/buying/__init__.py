@@ -1,5 +1,5 @@
 """The playground, and the pages of tasks."""
 
-from piecework.server.web.buying import cases, playground, tasks
+from piecework.server.web.buying import cases, playground, task_list, tasks
 
-ROUTES = (*playground.ROUTES, *tasks.ROUTES, *cases.ROUTES)
+ROUTES = (*playground.ROUTES, *task_list.ROUTES, *tasks.ROUTES, *cases.ROUTES)

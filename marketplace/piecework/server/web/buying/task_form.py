@@ -33,6 +33,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidInput, InvalidRequest, NotFound, TooLarge, quoted
 from piecework_schemas.files import SEND_AS_FILE
+from piecework_schemas.labels import parse_labels
 from piecework_schemas.pages import Page
 from piecework_schemas.requests import TaskRequest
 
@@ -49,7 +50,7 @@ REQUEST_KINDS = {
     "goal": "say what you want done",
     "workflow": "write at least one step",
 }
-_OPTIONS = ("prefer", "max_price", "agent", "conversation", "agree")
+_OPTIONS = ("prefer", "max_price", "agent", "conversation", "agree", "metadata")
 
 
 class CapabilityChoice(Struct, frozen=True):
@@ -255,6 +256,8 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
         plain["agree"] = str(task_request.agree)
     if task_request.want:
         plain["want"] = ", ".join(task_request.want)
+    if lines := _as_lines(task_request.metadata):
+        plain["metadata"] = lines
     if task_request.workflow:
         plain["workflow"] = as_json(plain["workflow"])
     shown = {
@@ -270,6 +273,13 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
     return filled_form
 
 
+def _as_lines(labels: dict[str, str]) -> str | None:
+    """None if the lines would not read back as the same labels. They are then shown as JSON."""
+    lines = [f"{key}={value}" for key, value in labels.items()]
+    is_plain = all(line.isprintable() and line == line.strip() for line in lines)
+    return "\n".join(lines) if is_plain and "=" not in "".join(labels) else None
+
+
 async def posted_request(request: WebRequest) -> TaskRequest:
     form, input = (
         request.posted,
@@ -278,6 +288,7 @@ async def posted_request(request: WebRequest) -> TaskRequest:
     options: dict[str, Any] = {name: form[name] for name in _OPTIONS if form[name]}
     if form["agree"] == "2":
         options["agree"] = 2
+    options["metadata"] = parse_labels(filter(None, map(str.strip, form["metadata"].split("\n"))))
     return request_from(options | _extra_options(form) | _requested_work(form) | {"input": input})
 
 

@@ -30,7 +30,6 @@ from piecework_schemas.tasks import FINISHED, Attempt, Event, Question, RatingRe
 
 #: Step statuses that an attempt's event already shows.
 _IMPLIED = ("verifying", "completed", "input_required")
-_TASKS_PER_PAGE = 25
 #: Shorter than the time after which proxies close an idle connection.
 _WATCH_SECONDS = 20
 #: Long enough for a quick agent's answer to be on the page that follows.
@@ -87,13 +86,6 @@ class Feedback(Struct, frozen=True):
     contest: Contest | None
     #: Whether the time to contest it is still running, and it has not been given up.
     may_contest: bool
-
-
-@page("/tasks")
-async def tasks_page(request: WebRequest) -> View:
-    window = request.page_of(_TASKS_PER_PAGE)
-    tasks = await request.market.tasks.page(request.caller, window)
-    return await render_page(request, "buying/tasks.html", tasks=tasks)
 
 
 @page("/tasks/{id:str}")
@@ -280,7 +272,6 @@ async def refund_task(request: WebRequest, id: str) -> View:
 
 
 ROUTES = (
-    tasks_page,
     task_page,
     task_events,
     download_output,

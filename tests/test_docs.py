@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from piecework.cli.main import main
-from piecework.sdk.client.config import DEFAULT_URL
+from piecework.sdk.client.saved_login import DEFAULT_URL
 from piecework.server.settings import Settings, variable_of
 from piecework_metering.rating import Usage, allowance, platform_cut, rate
 from piecework_schemas import limits

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from piecework.sdk.agent.context import Context
     from piecework.sdk.client.async_client import AsyncClient
     from piecework.sdk.client.sync_client import Client
+    from piecework.sdk.client.tools import Toolkit
     from piecework.sdk.errors import AgentError, Unreachable
     from piecework_schemas.errors import (
         BudgetExceeded,
@@ -60,6 +61,7 @@ __all__ = [
     "Task",
     "TaskRequest",
     "TooLarge",
+    "Toolkit",
     "TryLater",
     "Unauthenticated",
     "Unreachable",
@@ -78,6 +80,7 @@ _HOMES = {
     "Quote": "piecework_schemas.quotes",
     "Task": "piecework_schemas.tasks",
     "TaskRequest": "piecework_schemas.requests",
+    "Toolkit": "piecework.sdk.client.tools",
     "Unreachable": "piecework.sdk.errors",
 }
 

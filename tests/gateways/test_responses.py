@@ -35,7 +35,11 @@ async def test_a_response_is_a_paid_task_with_its_tokens_and_labels(market, sell
     look = capability("image.read", inputs=["image_file", "text"])
     endpoint = await seller.sell(ok(word_count=3) | USED, look)
     picture = {"type": "input_image", "image_url": "data:image/png;base64,UE5H"}
-    file = {"type": "input_file", "filename": "a.png", "file_data": "data:image/png;base64,UE5HUE5H"}
+    file = {
+        "type": "input_file",
+        "filename": "a.png",
+        "file_data": "data:image/png;base64,UE5HUE5H",
+    }
 
     async def read_picture(call):
         content = await download(granted(market, call), call["input"]["image_file"])

@@ -11,7 +11,7 @@ import piecework
 NAMES = """
     Agent AgentError AsyncClient BudgetExceeded Client Conflict Context Event File Forbidden
     InsufficientFunds InvalidInput InvalidManifest InvalidRequest Money NoAgentAvailable
-    NoPlan NotFound PieceworkError PriceAboveCap Quote Task TaskRequest TooLarge TryLater
+    NoPlan NotFound PieceworkError PriceAboveCap Quote Task TaskRequest TooLarge Toolkit TryLater
     Unauthenticated Unreachable
 """
 

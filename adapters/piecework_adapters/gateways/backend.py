@@ -77,6 +77,12 @@ class Offering(Struct, frozen=True, kw_only=True):
         )
         return "\n".join(filter(None, lines))
 
+    def price_in_words(self, currency: str) -> str:
+        asked = f"{self.listing} asks {self.capability.price.in_words(currency)}"
+        rivals = ", whichever seller is chosen" if self.has_rivals else ""
+        most = f"One call costs at most {self.ceiling} {currency}{rivals}."
+        return f"Paid for each result: {asked}. {most}"
+
 
 class ListingOfferings(Struct, frozen=True, kw_only=True):
     """A listing's current version."""

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -18,15 +17,13 @@ T = TypeVar("T")
 
 def connect() -> "Client":
     """The command's one client. It closes when the command ends."""
-    from piecework.cli.saved_login import effective_login
     from piecework.sdk.client.sync_client import Client
 
     context = click.get_current_context()
     if __name__ not in context.meta:
         # Collecting garbage on the way out would take a fifth of a short command's time.
         atexit.register(gc.freeze)
-        login = effective_login(os.environ)
-        context.meta[__name__] = context.with_resource(Client(login.url, login.api_key))
+        context.meta[__name__] = context.with_resource(Client())
     client: Client = context.meta[__name__]
     return client
 

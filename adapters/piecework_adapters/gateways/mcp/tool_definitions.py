@@ -118,19 +118,12 @@ def tool_of(offering: Offering, currency: str) -> Json:
     return {
         "name": offering.id.replace(".", "_"),
         "title": f"{offering.title}: {offering.id}" if offering.title else offering.id,
-        "description": f"{offering.description()}\n{_price(offering, currency)}",
+        "description": f"{offering.description()}\n{offering.price_in_words(currency)}",
         "inputSchema": rewritten(offering.inputs.schema(), partial(_for_hosts, HOW_TO_SEND)),
         "outputSchema": rewritten(offering.outputs.schema(), partial(_for_hosts, _FILE_OUTPUT)),
         "annotations": _hints(destroys=bool(effects), pays=True),
         "_meta": {extensions.CAPABILITY: offering.id, extensions.EFFECTS: effects},
     }
-
-
-def _price(offering: Offering, currency: str) -> str:
-    asked = f"{offering.listing} asks {offering.capability.price.in_words(currency)}"
-    rivals = ", whichever seller is chosen" if offering.has_rivals else ""
-    most = f"One call costs at most {offering.ceiling} {currency}{rivals}."
-    return f"Paid for each result: {asked}. {most}"
 
 
 def _for_hosts(about_files: str, schema: Json) -> Json:

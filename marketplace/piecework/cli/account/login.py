@@ -29,8 +29,8 @@ def login(url: str | None, new_name: str | None, as_json: bool) -> None:
       piecework login https://market.example.com --sign-up north
       piecework login < ~/.piecework/operator.key
     """
-    from piecework.cli.saved_login import Login, effective_login, login_file, save_login
     from piecework.sdk.client.config import is_unencrypted
+    from piecework.sdk.client.saved_login import Login, effective_login, login_file, save_login
     from piecework.sdk.client.sync_client import Client
 
     url = (url or effective_login(os.environ).url).strip().rstrip("/")
@@ -60,7 +60,7 @@ def logout(as_json: bool) -> None:
     Examples:
       piecework logout
     """
-    from piecework.cli.saved_login import login_file
+    from piecework.sdk.client.saved_login import login_file
 
     was_saved = (file := login_file(os.environ)).exists()
     file.unlink(missing_ok=True)

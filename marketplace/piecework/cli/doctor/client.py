@@ -18,10 +18,10 @@ from piecework.cli.doctor.results import (
     skipped,
     warning,
 )
-from piecework.cli.saved_login import Login, effective_login, login_file
 from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework.sdk.client.config import http_options, is_unencrypted
 from piecework.sdk.client.requests import listing_path
+from piecework.sdk.client.saved_login import Login, effective_login, login_file
 from piecework.sdk.client.sync_client import Client
 from piecework_schemas import wire
 from piecework_schemas.accounts import ALL_SCOPES, Account, OwnKey

@@ -57,7 +57,7 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
 
 
 def _default_setup() -> str:
-    from piecework.cli.saved_login import login_file
+    from piecework.sdk.client.saved_login import login_file
 
     if not has_server():
         return "client"

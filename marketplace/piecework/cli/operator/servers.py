@@ -146,11 +146,14 @@ def _audit(*, from_seal: bool) -> "Audit":
         from piecework.server.tasks.audit import audit_database
 
         return asyncio.run(audit_database(database_url, from_seal=from_seal))
+    from piecework.sdk.client.saved_login import DEFAULT_URL
     from piecework.sdk.client.sync_client import Client
 
     if operator_key := os.environ.get("PIECEWORK_OPERATOR_KEY"):
         # The saved URL is not used, since it may be another operator's marketplace.
-        with Client(api_key=operator_key) as client:
+        with Client(
+            os.environ.get("PIECEWORK_URL", "").strip() or DEFAULT_URL, operator_key
+        ) as client:
             return client.audit(from_seal=from_seal)
     return connect().audit(from_seal=from_seal)
 

@@ -11,11 +11,11 @@ import click
 
 from piecework.cli.files import document_file, marketplace_schema, read_bytes, starter_schema
 from piecework.cli.output import printable
-from piecework.cli.saved_login import effective_login
 from piecework.cli.selling.decision_log import log_decisions_to
 from piecework.kit import Loop, Model, Skill
 from piecework.kit.models import load_client
 from piecework.sdk.agent.agent import Agent, is_loading_agent_file, serve_until_signalled
+from piecework.sdk.client.saved_login import effective_login
 from piecework_schemas import limits
 from piecework_schemas.documents.struct_coercion import FieldSchemas
 from piecework_schemas.errors import InvalidManifest, PieceworkError

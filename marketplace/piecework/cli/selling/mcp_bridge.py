@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from piecework.cli.saved_login import effective_login
 from piecework.sdk.agent.agent import Agent
 from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.context import Context
+from piecework.sdk.client.saved_login import effective_login
 from piecework.sdk.errors import AgentError
 from piecework_adapters.connectors.calls import Attachment, require_small, sanitized, wanted_parts
 from piecework_adapters.connectors.mcp.stdio import StdioServer

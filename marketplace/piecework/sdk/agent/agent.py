@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ import uvloop
 from piecework.sdk.agent import presentation
 from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.handlers import CapabilityOptions, Handler
+from piecework.sdk.client.saved_login import effective_login
 from piecework.sdk.frameworks.bindings import binding_of
 from piecework.sdk.frameworks.offers import Offer
 from piecework_schemas import limits, wire
@@ -230,7 +232,9 @@ class Agent:
 
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
-        async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as grants:
+        login = effective_login(os.environ, url, api_key)
+        client, grants = InstanceClient(login.url, login.api_key), GrantClient(login.url)
+        async with client, aclosing(grants):
             manifest = self.manifest()
             if not (listing := await client.publish_once_approved(manifest, stop)):
                 return

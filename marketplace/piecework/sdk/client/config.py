@@ -9,23 +9,23 @@ from urllib.request import getproxies
 
 import httpx
 
+from piecework.sdk.client.saved_login import DEFAULT_URL, effective_login
 from piecework_schemas.errors import InvalidRequest, Unauthenticated, quoted
 
-DEFAULT_URL = "http://127.0.0.1:8400"
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
-    """The options for either kind of httpx client. What is not given comes from the environment."""
-    base_url = _parse(url or os.environ.get("PIECEWORK_URL") or DEFAULT_URL)
-    key = os.environ.get("PIECEWORK_API_KEY", "") if api_key is None else api_key
+    """The options for either kind of httpx client."""
+    login = effective_login(os.environ, url, api_key)
+    base_url = _parse(login.url)
     # A proxy named in the environment cannot reach this machine's loopback.
     trusts_environment = base_url.host not in LOOPBACK
     if trusts_environment:
         _require_usable_proxies()
     return {
         "base_url": base_url,
-        "headers": _authorization(key.strip()),
+        "headers": _authorization(login.api_key.strip()),
         "trust_env": trusts_environment,
         "verify": _tls_context(base_url.scheme == "https"),
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.

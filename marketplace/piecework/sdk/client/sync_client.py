@@ -10,8 +10,9 @@ from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import requests
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
-from piecework.sdk.client.requests import AccountSettings, OrderOptions, listing_path
+from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions, listing_path
 from piecework.sdk.client.sessions import EventStream, Session
+from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import (
     ANSWER_SECONDS,
     SLOW_ANSWER_SECONDS,
@@ -70,7 +71,8 @@ class SearchFilters(TypedDict, total=False):
 class Client:
     """A marketplace, as one API key sees it. A refusal raises a `PieceworkError`.
 
-    `url` and `api_key` default to PIECEWORK_URL and PIECEWORK_API_KEY.
+    `url` and `api_key` default to PIECEWORK_URL and PIECEWORK_API_KEY, and then to what
+    `piecework login` saved.
     """
 
     def __init__(
@@ -118,6 +120,16 @@ class Client:
     def goal(self, text: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]) -> Task:
         """Run a goal in plain language, as `run` does. It needs `max_price`; or use `quote`."""
         return self._session.complete(requests.order("goal", text, input, options))
+
+    def tools(
+        self,
+        capabilities: str | Sequence[str],
+        *,
+        budget: Money | Decimal | str,
+        **options: Unpack[TaskOptions],
+    ) -> Toolkit:
+        """Capabilities as tools for a model. All their calls together cost `budget` at most."""
+        return self._session.complete(toolkit(self._session, capabilities, budget, options))
 
     def run(self, request: TaskRequest, *, idempotency_key: str | None = None) -> Task:
         """Run a task until it finishes or asks for input. A failed task is returned, not raised.

@@ -183,16 +183,35 @@ def _error(request: Request, answer: ResponseOrError, reached: bool) -> Piecewor
 
 def _api_error(response: httpx.Response) -> PieceworkError:
     try:
-        problem = wire.load(response.content, Problem)
+        problem = _problem_in(response)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return _unexpected_response(response)
     error = error_class(problem.code)(problem.detail)
     if isinstance(error, Unauthenticated) and "Authorization" not in response.request.headers:
-        return Unauthenticated("No API key was given, directly or in PIECEWORK_API_KEY.")
+        return Unauthenticated(
+            "No API key was given, directly or in PIECEWORK_API_KEY, and `piecework login` has "
+            "saved none for this address."
+        )
     retry_after = response.headers.get("Retry-After", "")
     if isinstance(error, TryLater) and retry_after.isdecimal():
         error.retry_after_seconds = int(retry_after)
     return error
+
+
+class _OpenAiProblem(msgspec.Struct):
+    code: str
+    message: str
+
+
+class _OpenAiError(msgspec.Struct):
+    error: _OpenAiProblem
+
+
+def _problem_in(response: httpx.Response) -> Problem:
+    if "/openai/v1/models/" not in response.request.url.path:
+        return wire.load(response.content, Problem)
+    problem = wire.load(response.content, _OpenAiError).error
+    return Problem(problem.code, problem.message)
 
 
 def _unexpected_response(response: httpx.Response) -> PieceworkError:

@@ -1,1 +1,1 @@
-"""Selling an agent that is written in a framework. Only a binding imports its framework."""
+"""Selling an agent that is written in a framework, and giving one tools. None is required."""

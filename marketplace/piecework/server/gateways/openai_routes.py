@@ -7,7 +7,7 @@ from litestar.params import FromPath
 from litestar.response import Stream
 
 from piecework.server.gateways.backend import TASK_HEADERS, ServerBackend
-from piecework.server.http.openapi import EVENTS, FOREIGN, JSON, tagged
+from piecework.server.http.openapi import EVENTS, FOREIGN, JSON, query, tagged
 from piecework.server.http.problems import HttpProblem, problem_response
 from piecework.server.http.request import ApiRequest, whole_number
 from piecework_adapters.gateways.openai import stored_responses
@@ -27,6 +27,7 @@ _RETRY_COUNT = "x-stainless-retry-count"
 #: A client that keeps cookies shows by this one which tasks' answers it has received.
 _RECEIVED = "piecework-received"
 _TASKS_IN_COOKIE = 20
+_AGENT = query("agent", "Describes this listing's offer of it.")
 _RESPONSE = "/openai/v1/responses/{id:str}"
 
 
@@ -61,10 +62,12 @@ async def list_models(request: ApiRequest) -> Response[bytes]:
     return _json(await models(ServerBackend(request)))
 
 
-@get("/openai/v1/models/{id:str}", gives=[JSON], **_IN_OPENAI_ERRORS)
+@get("/openai/v1/models/{id:str}", gives=[JSON], reads=[_AGENT], **_IN_OPENAI_ERRORS)
 async def get_model(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
-    """One capability as a model, with the JSON Schemas of its input and output."""
-    return _json(model_of(await ServerBackend(request).catalog.offering(id, None)))
+    """One capability as a model, with its price and the JSON Schemas of its input and output."""
+    backend = ServerBackend(request)
+    offering = await backend.catalog.offering(id, backend.options.agent)
+    return _json(model_of(offering, backend.currency))
 
 
 @post("/openai/v1/chat/completions", **_CALLS_A_MODEL)

@@ -1,4 +1,4 @@
-"""The saved login. Commands use the URL and key in the environment, or else the saved ones."""
+"""The saved login. The commands and the clients both find their URL and key here."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from piecework.private_files import write_private
 from piecework_schemas.errors import InvalidRequest
 
+DEFAULT_URL = "http://127.0.0.1:8400"
 _MAX_BYTES = 65_536
 
 
@@ -26,15 +27,20 @@ def login_file(environment: Mapping[str, str]) -> Path:
     return (folder if folder.is_absolute() else Path(usual)) / "piecework" / "login.json"
 
 
-def effective_login(environment: Mapping[str, str]) -> Login:
-    """A saved key goes only to the address that it was saved with."""
-    from piecework.sdk.client.config import DEFAULT_URL
+def effective_login(
+    environment: Mapping[str, str], url: str | None = None, api_key: str | None = None
+) -> Login:
+    """Each of the two is the argument, or else the environment's, or else the saved one.
 
-    url, key = (environment.get(f"PIECEWORK_{name}", "").strip() for name in ("URL", "API_KEY"))
-    saved = None if url and key else read_login(login_file(environment))
+    A saved key goes only to the address that it was saved with. An empty `api_key` means none.
+    """
+    url = (url or environment.get("PIECEWORK_URL", "")).strip()
+    if api_key is None:
+        api_key = environment.get("PIECEWORK_API_KEY", "").strip() or None
+    saved = None if url and api_key is not None else read_login(login_file(environment))
     if saved and (not url or is_same_address(url, saved.url)):
-        return Login(saved.url, key or saved.api_key)
-    return Login(url or DEFAULT_URL, key)
+        return Login(saved.url, saved.api_key if api_key is None else api_key)
+    return Login(url or DEFAULT_URL, api_key or "")
 
 
 def is_same_address(one: str, other: str) -> bool:

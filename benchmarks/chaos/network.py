@@ -124,12 +124,15 @@ def isolate(arguments: Sequence[str]) -> NoReturn:
 
 
 def plain_environment() -> dict[str, str]:
-    """Without the settings, and without the proxies, of whoever runs this."""
+    """Without the settings and the proxies of whoever runs this. Bytecode speeds up restarts."""
     return {
         name: value
         for name, value in os.environ.items()
         if name == "PIECEWORK_CACHE"
-        or not (name.startswith(("PIECEWORK_", "OTEL_")) or name.lower().endswith("_proxy"))
+        or not (
+            name.startswith(("PIECEWORK_", "OTEL_", "PYTHONDONTWRITE"))
+            or name.lower().endswith("_proxy")
+        )
     }
 
 

@@ -60,7 +60,7 @@ class Size(NamedTuple):
 
     @property
     def clients(self) -> int:
-        return min(400, max(12, self.tasks // 50))
+        return min(200, max(12, self.tasks // 50))
 
     @property
     def disk_bytes(self) -> int:

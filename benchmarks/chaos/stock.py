@@ -38,7 +38,7 @@ _RENEWED_AHEAD = timedelta(minutes=5)
 
 def guests_of(tasks: int) -> list[str]:
     """Customers of free calls, enough that some still have theirs late in the run."""
-    return [f"guest-{number}" for number in range(2 + tasks // 500)]
+    return [f"guest-{number}" for number in range(2 + tasks // 1000)]
 
 
 class _LastMonth(Clock):

@@ -22,6 +22,9 @@ _REST_SECONDS = 1
 _STALL_SECONDS = 300
 _REPORTS = 20
 _FAULTS_AT_ONCE = 3
+#: In faults: how far the dealing may pass over one that must wait, and the load may run ahead.
+_LOOKAHEAD = 12
+_MOST_HELD_UP = 600
 _RESUMPTION_SECONDS = 60
 
 
@@ -44,6 +47,7 @@ class Storm:
         self._mix = mix
         self._report = report
         self._open: list[Fault] = []
+        self._held_up: set[asyncio.Task[None]] = set()
         self._rest_from = 0
         self._is_over = False
 
@@ -51,14 +55,14 @@ class Storm:
         for vice in () if self._mix.is_calm else VICES:
             await self._provoke(vice)
         before, orders = self._customers.tasks, self._mix.orders()
-        marks = [before + tasks * turn // (len(faults) + 1) for turn in range(len(faults) + 3)]
+        undealt, tasks_a_fault = list(faults), tasks / (len(faults) + 1)
         async with asyncio.TaskGroup() as group:
             for _ in range(clients):
-                group.create_task(self._keep_ordering(orders))
-            for number, fault in enumerate(faults, 1):
-                self._rest_from = marks[number + 1]
-                await self._await_tasks(marks[number])
-                await self._begin(fault, group)
+                group.create_task(self._keep_ordering(orders, group))
+            for number in range(1, len(faults) + 1):
+                self._rest_from = before + min(tasks, round(tasks_a_fault * (number + _LOOKAHEAD)))
+                await self._await_tasks(before + round(tasks_a_fault * number))
+                await self._begin_next(undealt, group)
                 if number % max(1, len(faults) // _REPORTS) == 0:
                     self._report(f"{self._customers.tasks:,} tasks; fault {number}")
             await self._await(lambda: not self._open, "a fault to heal")
@@ -76,14 +80,23 @@ class Storm:
 
         await comes_true(is_taken)
 
-    async def _keep_ordering(self, orders: Iterator[Order]) -> None:
+    async def _keep_ordering(self, orders: Iterator[Order], group: asyncio.TaskGroup) -> None:
+        """A client leaves an order that a fault holds up, or one paused server would stop all."""
         while not self._is_over:
-            await self._customers.place(order := next(orders))
+            placing = group.create_task(self._customers.place(order := next(orders)))
+            await asyncio.wait([placing], timeout=_REST_SECONDS)
+            if not placing.done() and self._open and len(self._held_up) < _MOST_HELD_UP:
+                self._held_up.add(placing)
+                placing.add_done_callback(self._held_up.discard)
+            else:
+                await placing
             if order.errors or self._customers.tasks >= self._rest_from:
                 await asyncio.sleep(_REST_SECONDS)
 
-    async def _begin(self, fault: Fault, group: asyncio.TaskGroup) -> None:
-        await self._await(lambda: self._has_room_for(fault), "a fault to heal")
+    async def _begin_next(self, undealt: list[Fault], group: asyncio.TaskGroup) -> None:
+        """The first of the next few whose victim is free."""
+        await self._await(lambda: any(map(self._has_room_for, undealt[:_LOOKAHEAD])), "a healing")
+        undealt.remove(fault := next(filter(self._has_room_for, undealt)))
         self._open.append(fault)
         self._blows.update(self._servers_hit_by(fault))
         group.create_task(self._deal(fault, group))

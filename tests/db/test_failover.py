@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -12,6 +13,8 @@ from benchmarks.chaos.replicas import Replicas
 from piecework.cli.exit_codes import ExitCode
 from piecework.server.db.database import Database, is_outage
 from piecework.server.db.urls import for_asyncpg, for_libpq
+from piecework.server.embedded import postgres
+from piecework.server.embedded.daemon import Progress
 from tests.cli.terminal import piecework
 from tests.harness import Market, eventually, ok, problem
 from tests.harness.servers import PIECEWORK, clean_environment, end, free_port
@@ -187,3 +190,21 @@ async def test_a_full_disk_is_named_and_costs_nobody(sql, seller, customer, capl
     assert (await customer.wait_for(task))["status"] == "completed"
     assert len(agent.calls) == 1
     assert (await customer.balance())["available"] == "0.900000"
+
+
+def test_the_database_of_up_is_started_again_only_after_a_full_disk(tmp_path, monkeypatch):
+    said, room = [], SimpleNamespace(free=0)
+    programs, progress = installed_programs()[0], Progress(said.append)
+    with postgres.launch_postgres(tmp_path / "postgres", programs, progress) as server:
+        server.wait_until_ready(progress)
+        monkeypatch.setattr(postgres.shutil, "disk_usage", lambda _: room)
+        server.process.terminate()
+        server.process.wait()
+        assert (server.supervise(), server.supervise()) == (None, None)
+        assert "".join(said).count("waits for room") == 1
+
+        room.free = 10**9
+        assert (server.supervise(), server.process.poll()) == (None, None)
+        server.process.terminate()
+        server.process.wait()
+        assert "Its log" in server.supervise()

@@ -118,7 +118,7 @@ def _await_predecessor(path: Path, title: str, progress: Progress) -> None:
             )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Daemon:
     title: str
     url: str
@@ -137,6 +137,10 @@ class Daemon:
         if failure := self.failure():
             taken = "address already in use" in failure.lower()
             raise PortTaken(failure) if taken else CannotStart(failure)
+
+    def supervise(self) -> str | None:
+        """Called regularly once it has been ready. Returns why it has ended, if that is final."""
+        return self.failure()
 
     def failure(self) -> str | None:
         status = self.process.poll()

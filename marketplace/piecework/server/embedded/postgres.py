@@ -5,9 +5,10 @@ import pwd
 import secrets
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ _INITDB_OPTIONS = (
     "--no-instructions",
 )
 _TITLE = "PostgreSQL"
+#: Four segments of the WAL.
+_RECOVERY_BYTES = 64 * 1024 * 1024
 #: Of postmaster.pid.
 _PORT_LINE, _STATUS_LINE = 3, 7
 _SETTINGS = (
@@ -128,6 +131,29 @@ class Cluster:
             raise CannotStart(f"PostgreSQL could not prepare its data. {self.log.ending()}")
 
 
+@dataclass
+class _Server(Daemon):
+    """PostgreSQL exits when its WAL meets a full disk. It is started again once there is room."""
+
+    start: Callable[[], subprocess.Popen[bytes]]
+    progress: Progress
+    awaits_room: bool = False
+
+    def supervise(self) -> str | None:
+        if not (failure := self.failure()):
+            return None
+        if shutil.disk_usage(home := self.log.path.parent).free < _RECOVERY_BYTES:
+            if not self.awaits_room:
+                self.progress.report(f"The disk of {home} is full. {_TITLE} waits for room.")
+            self.awaits_room = True
+        elif self.awaits_room:
+            self.progress.report(f"Starting {_TITLE} again")
+            self.process, self.awaits_room = self.start(), False
+        else:
+            return failure
+        return None
+
+
 def refuse_other_version(directory: Path) -> None:
     if not directory.exists():
         return
@@ -164,8 +190,15 @@ def launch_postgres(directory: Path, programs: Path, progress: Progress) -> Iter
         url = _url(password, port)
         command = [str(programs / "postgres"), f"--port={port}", *_SETTINGS]
         progress.report(f"Starting {_TITLE}")
-        with child_process(command, log, **cluster.process_options()) as process:
-            yield Daemon(_TITLE, url, process, log, lambda: _is_ready(directory, process.pid))
+        with ExitStack() as running:
+
+            def start() -> subprocess.Popen[bytes]:
+                running.close()
+                options = cluster.process_options()
+                return running.enter_context(child_process(command, log, **options))
+
+            is_ready = partial(_is_ready, directory, (process := start()).pid)
+            yield _Server(_TITLE, url, process, log, is_ready, start, progress)
 
 
 def url_of_running(directory: Path) -> str:

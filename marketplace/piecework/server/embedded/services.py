@@ -32,7 +32,7 @@ class Services:
 
     def failure(self) -> str | None:
         """Which server has died, with the end of its log; None while both run."""
-        return "\n".join(filter(None, (each.failure() for each in self._daemons))) or None
+        return "\n".join(filter(None, (each.supervise() for each in self._daemons))) or None
 
 
 @contextmanager

@@ -77,6 +77,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     await market.search.start(background)
     market.webhooks.start(background)
     market.journal.start(background)
+    market.conversations.start(background)
     await market.streams.start(background)
     await market.watcher.start(market.signals, background)
     market.comparisons.start(background)

@@ -29,7 +29,7 @@ from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutpu
 from piecework_adapters.connectors.openai.reading import api_of
 from piecework_adapters.llm.dialects import Dialect, dialect_of, may_refuse_cap
 from piecework_adapters.net.outbound import Broken, Response
-from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
+from piecework_adapters.net.sdk_transport import GuardedTransport, client_over, suppress_sdk_logs
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.messages import Failure, Result, Success, Usage
@@ -64,7 +64,8 @@ async def call(runtime: OpenAiRuntime, call: Call) -> Result:
     route = runtime.routes[call.assignment.capability]
     if runtime.model is None:
         return await _call_function(runtime.url or "", route.function or "", call)
-    return await _call_chat(runtime, route, call)
+    with suppress_sdk_logs():
+        return await _call_chat(runtime, route, call)
 
 
 async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:

@@ -164,8 +164,9 @@ class _Order:
 
     async def _by_fingerprint(self) -> Task:
         """Repeats if the task that it joined was cancelled, or delivered to another request."""
-        submission = self._submission
-        identity = f"{submission.caller.key_id} {submission.request_digest()} ".encode()
+        digest = self._submission.request_digest()
+        self._submission = submission = replace(self._submission, digest=digest)
+        identity = f"{submission.caller.key_id} {digest} ".encode()
         fingerprint = "call" + sha256(identity).hexdigest()
         for _ in range(EARLIER_TASKS):
             if earlier := await self._take_over(fingerprint):

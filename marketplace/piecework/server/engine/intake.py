@@ -259,7 +259,7 @@ class Intake:
         if request.version or request.workflow:
             await self.planner.load_pinned_versions(request)
         pins, subscribed = {}, {}
-        if request.conversation:
+        if request.conversation and not (request.agent and request.capability):
             pins = await self.conversations.partners(caller.account_id, request.conversation)
         if caller.subscriber:
             async with self.database.connection() as connection:

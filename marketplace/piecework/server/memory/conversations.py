@@ -4,13 +4,15 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from msgspec import UNSET, json
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
+from piecework.server.db.group_read import GroupRead
 from piecework.server.db.tables.tasks import conversations
+from piecework.server.jobs import BackgroundJobs
 from piecework.server.tasks.live import LiveTask
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
@@ -45,6 +47,27 @@ _KEEP = """
     )
     DELETE FROM conversations WHERE id = ANY(ARRAY(SELECT id FROM stale))
 """
+# Every turn makes these two reads. The limits keep each a look-up, which a join might not be.
+# A state is asked for by its key, as a JSON array.
+_STATES = text("""
+    SELECT asked.key, found.id, found.state FROM unnest(CAST(:ids AS text[])) AS asked (key),
+    LATERAL (
+        SELECT id, state FROM conversations
+        WHERE customer_id = asked.key::json ->> 0 AND name = asked.key::json ->> 1
+          AND listing_id = asked.key::json ->> 2 AND end_customer_id = asked.key::json ->> 3
+        LIMIT 1
+    ) AS found
+""")
+_UNFINISHED = text("""
+    SELECT asked.id, earlier.id FROM unnest(CAST(:ids AS text[])) AS asked (id),
+    LATERAL (SELECT account_id, conversation, turn FROM tasks WHERE id = asked.id LIMIT 1) AS own,
+    LATERAL (
+        SELECT id FROM tasks
+        WHERE account_id = own.account_id AND conversation = own.conversation
+          AND turn < own.turn AND finished_at IS NULL
+        ORDER BY turn DESC LIMIT 1
+    ) AS earlier
+""")
 
 
 class Conversations:
@@ -52,8 +75,19 @@ class Conversations:
         self._database = database
         self._catalog = catalog
         self._clock = clock
+        self._states = GroupRead(database, _STATES)
+        self._unfinished = GroupRead(database, _UNFINISHED)
         #: For each running task, by listing id, the row whose state its agent was last sent.
         self._rows_read: WeakKeyDictionary[LiveTask, dict[str, str | None]] = WeakKeyDictionary()
+
+    def start(self, background: BackgroundJobs) -> None:
+        background.spawn(self._states.run())
+        background.spawn(self._unfinished.run())
+
+    async def unfinished_before(self, task_id: str) -> str | None:
+        """The latest of the earlier turns that has not finished."""
+        row = await self._unfinished.row_of(task_id)
+        return str(row[1]) if row else None
 
     async def partners(self, customer_id: str, name: str) -> dict[str, str]:
         """By capability, the listing (ACCOUNT/NAME) that the conversation has reached before."""
@@ -75,14 +109,8 @@ class Conversations:
         }
 
     async def state(self, task: LiveTask, name: str, offer: Offer) -> Any:
-        query = select(conversations.c.id, conversations.c.state).where(
-            conversations.c.customer_id == task.order.account_id,
-            conversations.c.name == name,
-            conversations.c.listing_id == offer.listing_id,
-            conversations.c.end_customer_id == _end_customer_id(task),
-        )
-        async with self._database.connection() as connection:
-            row_id, stored = (await connection.execute(query)).first() or (None, None)
+        key = (task.order.account_id, name, offer.listing_id, _end_customer_id(task))
+        _, row_id, stored = await self._states.row_of(wire.encode(key).decode()) or (None,) * 3
         self._rows_read.setdefault(task, {})[offer.listing_id] = row_id
         return json.decode(stored) if stored else None
 

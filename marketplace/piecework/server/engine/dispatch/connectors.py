@@ -28,7 +28,6 @@ from piecework_adapters.connectors.oauth import BearerAuth, token_sources
 from piecework_adapters.connectors.redaction import CredentialRedactor, StreamRedactor
 from piecework_adapters.net import hops
 from piecework_adapters.net.outbound import Outbound, OutboundError
-from piecework_adapters.net.sdk_transport import suppress_sdk_logs
 from piecework_metering.rating import Usage, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
@@ -155,8 +154,7 @@ async def _call(
     ceiling, streams = _ceiling(assignment, capability, options.share), streamed_part(capability)
     sent = Call(access, assignment, parts, options.is_repeat, streams, report, ceiling)
     try:
-        with suppress_sdk_logs():
-            return _encoded(_in_customers_names(await call(sent), capability), secrets)
+        return _encoded(_in_customers_names(await call(sent), capability), secrets)
     except InvalidInput as fault:
         return _encoded(Failure(INVALID_INPUT, fault.detail), secrets)
     except (TimeoutError, OutboundError, TryLater):

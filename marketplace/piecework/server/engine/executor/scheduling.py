@@ -13,12 +13,10 @@ from msgspec import UNSET
 from piecework.rules.verifier import is_searchable
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.admission.checker import Checker, Requester
-from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.inputs import value_at
 from piecework.server.engine.planner.workflows import names_listing
 from piecework.server.engine.watcher import is_finished
-from piecework.server.memory import turns
 from piecework.server.pacing import pace
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import OPEN, Source, StepState
@@ -164,7 +162,7 @@ class TurnOrder:
         while not task.stop.reason:
             with suppress(TimeoutError):
                 async with task.stop.within(limits.TASK_SECONDS):
-                    while earlier := await self._unfinished_turn():
+                    while earlier := await self._deps.conversations.unfinished_before(task.id):
                         await watcher.state(OPERATOR, earlier, limits.TASK_SECONDS, is_finished)
                     if task.state.status == "pending":
                         await self._keep_to_partners()
@@ -180,14 +178,11 @@ class TurnOrder:
             yield
             await self._deps.journal.save(self._task)
 
-    async def _unfinished_turn(self) -> str | None:
-        unfinished = turns.before(self._task.id) & tasks.c.finished_at.is_(None)
-        async with self._deps.database.connection() as connection:
-            return await turns.latest(connection, unfinished)
-
     async def _keep_to_partners(self) -> None:
         """A turn that ended after this one was planned may have chosen the listing."""
         task = self._task
+        if all(map(self._is_pinned, task.state.steps)):
+            return
         partners = await self._deps.conversations.partners(
             task.order.account_id, self._conversation
         )

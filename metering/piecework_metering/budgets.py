@@ -9,10 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Row, select, text, update
+from sqlalchemy import Row, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework_metering import ledger
 from piecework_metering.statements.periods import Month, day_at, start_of
 from piecework_metering.tables import BUDGET_ALERT_DUE, budgets, kept_periods
 from piecework_schemas.accounts import Budget, BudgetPeriod, BudgetStanding
@@ -108,8 +109,16 @@ async def used(
 
 
 def standing(cap: BudgetCap, period: BudgetPeriod, spent: int = 0, held: int = 0) -> BudgetStanding:
-    left = Money(cap.amount - spent - held)
+    left = Money(max(0, cap.amount - spent - held))
     return BudgetStanding(Money(cap.amount), period, Money(spent), Money(held), left, cap.resets_at)
+
+
+async def lower(connection: AsyncConnection, cap: BudgetCap) -> None:
+    """The next hold applies a new amount. This stops running tasks from raising theirs past it."""
+    await ledger.lock_wallet(connection, cap.owner_id)
+    amount = func.greatest(cap.amount, budgets.c.spent + budgets.c.held)
+    higher = budgets.c.id == cap.id, budgets.c.amount > cap.amount
+    await connection.execute(update(budgets).where(*higher).values(amount=amount))
 
 
 def resets_at(period: BudgetPeriod, now: datetime, time_zone: str) -> datetime | None:

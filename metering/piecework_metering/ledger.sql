@@ -222,7 +222,7 @@ BEGIN
             has_refused = budgets.has_refused AND excluded.amount < budgets.amount,
             told_refused = budgets.told_refused AND excluded.amount < budgets.amount,
             told_low = budgets.told_low AND excluded.amount < budgets.amount
-        WHERE budgets.label_key IS NOT NULL AND budgets.amount <> excluded.amount;
+        WHERE budgets.amount <> excluded.amount;
     END IF;
 
     FOREACH hold IN ARRAY batch LOOP

@@ -20,6 +20,7 @@ BudgetPeriod = Literal["day", "month", "total"]
 _DENY = Meta(description="Sellers that get none of its tasks: each an ACCOUNT or an ACCOUNT/NAME.")
 _PREFER = Meta(description="The `prefer` of a task that has none of its own.")
 _MAX_PRICE = Meta(description="The `max_price` of a task that has none of its own.")
+_Expiry = Annotated[datetime, Meta(tz=True, description="When the key stops working.")]
 _Blocked = Annotated[tuple[Label, ...], Meta(max_length=limits.LISTINGS_PER_FILTER)]
 
 
@@ -124,16 +125,37 @@ class KeyRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     name: Label
     scopes: Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=10)] | None = None
     budget: Budget | None = None
+    expires_at: _Expiry | None = None
+
+
+class KeyChange(Struct, frozen=True, forbid_unknown_fields=True):
+    """What to change of a key. A null takes its budget or its expiry away."""
+
+    name: Label | UnsetType = UNSET
+    budget: Budget | UnsetType | None = UNSET
+    expires_at: _Expiry | UnsetType | None = UNSET
+
+
+class ConnectedApp(Struct, frozen=True):
+    """An app that the account has connected with OAuth."""
+
+    client_id: str
+    redirects_to: Annotated[str, Meta(description="The host or app that received the access.")]
+    resource: Annotated[str, Meta(description="The path under which its tokens work.")]
 
 
 class Key(Struct, frozen=True):
-    """An API key, without its secret."""
+    """An API key or a connected app, without its secret."""
 
     id: str
     name: str
     scopes: tuple[Scope, ...]
     created_at: datetime
     budget: BudgetStanding | None = None
+    suffix: Annotated[str | None, Meta(description="The end of its secret.")] = None
+    expires_at: datetime | None = None
+    last_used_at: Annotated[datetime | None, Meta(description="It may lag by a minute.")] = None
+    app: ConnectedApp | None = None
 
 
 class NewKey(Key, frozen=True, kw_only=True):
@@ -148,6 +170,7 @@ class OwnKey(Struct, frozen=True):
     id: str
     scopes: tuple[Scope, ...]
     budget: Budget | None
+    expires_at: datetime | None = None
 
 
 class CreditRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -109,6 +109,12 @@ async def test_a_key_is_made_and_revoked(seller):
     key = await data(seller, "keys create spare --scope read")
     assert key["scopes"] == ["read"]
     assert re.search(f"{key['id']} .* read +- +spare", await says(seller, "keys list"))
+    await says(seller, f"keys edit {key['id']} --budget 5 --period day --expires 2999-01-01")
+    edited = await data(seller, f"keys edit {key['id']} --budget 7")
+    assert (edited["budget"]["amount"], edited["budget"]["period"]) == ("7.000000", "day")
+    assert re.search(f"pw_...{key['api_key'][-4:]} .* 2999-", await says(seller, "keys list"))
+    edited = await data(seller, f"keys edit {key['id']} --budget none --expires never")
+    assert (edited["budget"], edited["expires_at"]) == (None, None)
     await says(seller, f"keys revoke {key['id']} --yes")
     assert key["id"] not in await says(seller, "keys list")
 

@@ -28,7 +28,9 @@ from piecework.server.api import (
     topups,
     webhooks,
 )
+from piecework.server.gateways import oauth_routes
 from piecework.server.gateways import routes as gateways
+from piecework.server.http.app_access import with_cors
 from piecework.server.http.auth import authenticate_and_admit
 from piecework.server.http.problems import problem_response
 from piecework.server.http.request import ApiRequest
@@ -59,6 +61,7 @@ _ROUTE_MODULES = (
     labels,
     imports,
     gateways,
+    oauth_routes,
     site,
 )
 
@@ -98,6 +101,8 @@ def create_app(market: Marketplace) -> ASGIApp:
         scope["state"] = {"market": market}
         is_order = scope["path"] == "/v1/tasks" and scope.get("method") == "POST"
         serve = orders if is_order else routes
+        if b"origin" in dict(scope["headers"]):
+            serve = with_cors(serve)
         with market.admission.ticket():
             await serve(scope, receive, instrumented(scope, send, market.recorder.counts))
 

@@ -92,6 +92,8 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
 def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> None:
     """Every process runs them, and each job makes sure that its work is done once."""
     market.sign_in.start(background)
+    market.keys.start(background)
+    market.oauth_grants.start(background)
     market.example_runs.start(background, market.trials.run_version)
     market.rollouts.start(background)
     if market.stripe.api:
@@ -123,6 +125,7 @@ async def _hand_over(market: Marketplace) -> None:
         await market.runner.surrender()
         await market.nats_transport.send_acknowledgements()
         await market.reputation.share()
+        await market.keys.last_uses.save()
     except Exception as error:
         log.warning("Could not hand over (%r). Tasks move when the lease runs out.", error)
 

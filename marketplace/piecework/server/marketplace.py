@@ -11,6 +11,7 @@ from sqlalchemy import select
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.keys import ApiKeys
+from piecework.server.accounts.last_uses import LastUses
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import release_slot
@@ -98,6 +99,8 @@ from piecework.server.memory.conversations import Conversations
 from piecework.server.memory.customer_data import CustomerMemory
 from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
+from piecework.server.oauth.clients import Clients
+from piecework.server.oauth.grants import OAuthGrants
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.automatic_quarantines import AutomaticQuarantines
 from piecework.server.oversight.common_fields import CommonFields
@@ -162,7 +165,7 @@ class Marketplace:
 
         self.cache = ReplicatedCache(database, self.signals)
         self.shared = SettingsStore(settings, self.cache, clock)
-        self.authenticator = Authenticator(database, self.cache, settings.operator_key)
+        self.authenticator = Authenticator(database, self.cache, clock, settings.operator_key)
         self.dictionary = Dictionary(self.cache)
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
         self.reputation = Reputation(database)
@@ -357,7 +360,12 @@ class Marketplace:
         catalog, dictionary = self.catalog, self.dictionary
         require_storage = self.file_access.unfunded.require
         self.accounts = accounts.Accounts(database, cache, clock, self.settings.currency)
-        self.keys = ApiKeys(database, cache, clock, lambda owner: require_storage(owner, ROW_BYTES))
+        last_uses = LastUses(database, clock)
+        self.keys = ApiKeys(
+            database, cache, clock, last_uses, lambda owner: require_storage(owner, ROW_BYTES)
+        )
+        self.oauth_clients = Clients(database, self.outbound, clock, release_slot)
+        self.oauth_grants = OAuthGrants(database, cache, clock, self.keys, self.deployment.secret)
         self.sign_in = SignIn(
             self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
         )

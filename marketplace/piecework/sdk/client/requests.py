@@ -4,6 +4,7 @@ import mimetypes
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from decimal import Decimal
 from types import NoneType
 from typing import Any, Literal, TypedDict, TypeVar
@@ -66,6 +67,15 @@ class TaskOptions(TypedDict, total=False):
 
 class OrderOptions(TaskOptions, total=False):
     idempotency_key: str | None
+
+
+class KeyTerms(TypedDict, total=False):
+    """What bounds a key."""
+
+    #: Such as `{"amount": "5.00", "period": "day"}`.
+    budget: Mapping[str, Money | Decimal | str] | None
+    #: With a time zone.
+    expires_at: datetime | str | None
 
 
 class AccountSettings(TypedDict, total=False):

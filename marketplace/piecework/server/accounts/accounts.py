@@ -27,13 +27,13 @@ from piecework_metering import ledger, wallet_credit
 from piecework_metering.statements import months
 from piecework_schemas import wire
 from piecework_schemas.accounts import (
-    ALL_SCOPES,
     Account,
     AccountChange,
     AccountRequest,
     Balance,
     CreditRequest,
     DebitRequest,
+    KeyRequest,
     NewAccount,
 )
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
@@ -57,7 +57,7 @@ class Accounts:
         now = self.clock.now()
         async with self.database.transaction() as connection:
             account = await register(connection, request, now)
-            key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+            key = await keys.issue(connection, account.id, KeyRequest("first key"), now)
         return NewAccount(**asdict(account), api_key=key.api_key)
 
     async def own(self, caller: Caller) -> Account:

@@ -1,24 +1,28 @@
-"""Authentication by API key. A key's caller is cached in memory after its first use."""
+"""Authentication by API key or access token. A caller is cached in memory after its first use."""
 
 import asyncio
 import hashlib
 import hmac
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Row, exists, select
+from sqlalchemy import ColumnElement, Executable, Row, Select, exists, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.task_defaults import stored_defaults
 from piecework.server.cache import ReplicatedCache
+from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.db.tables.market import accounts, api_keys
+from piecework.server.db.tables.oauth import access_tokens
 from piecework.server.db.tables.operations import operator_keys, unconfirmed_accounts
 from piecework_metering.budgets import BudgetWindow
 from piecework_metering.tables import kept_periods
-from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
+from piecework_schemas import wire
+from piecework_schemas.accounts import ALL_SCOPES, Budget, ConnectedApp
 from piecework_schemas.errors import Forbidden, Unauthenticated
 from piecework_schemas.money import Money
 
@@ -46,41 +50,40 @@ def digest(api_key: str) -> bytes:
     return hashlib.sha256(api_key.encode(errors="replace")).digest()
 
 
-def caller_of(
-    row: Row[*tuple[Any, ...]],
-    key_id: str,
-    source_key_id: str | None,
-    scopes: Iterable[Scope] = ALL_SCOPES,
-    budget: Budget | None = None,
-    kept_period: BudgetWindow | None = None,
-) -> Caller:
-    """Builds a caller from a row that has the `ACCOUNT_COLUMNS`."""
+def is_live_key(now: datetime) -> ColumnElement[bool]:
+    key = api_keys.c
+    return key.revoked_at.is_(None) & or_(key.expires_at.is_(None), key.expires_at > now)
+
+
+def caller_of(row: Row[*tuple[Any, ...]], key_id: str, source_key_id: str | None) -> Caller:
+    """Builds a caller with every scope from a row that has the `ACCOUNT_COLUMNS`."""
     is_by_operator_key = (source_key_id or "").startswith(OPERATOR.key_id)
     return Caller(
         account_id=row.account_id,
         account_name=row.name,
         key_id=key_id,
         source_key_id=source_key_id,
-        scopes=frozenset(scopes),
+        scopes=frozenset(ALL_SCOPES),
         operator=row.operator,
         suspension=row.suspension,
         time_zone=row.time_zone,
         subscriber=row.subscriber,
         is_unconfirmed=row.is_unconfirmed and not is_by_operator_key,
-        budget=budget,
-        kept_period=kept_period,
         task_defaults=stored_defaults(row.task_defaults),
     )
 
 
 class _Lookup(NamedTuple):
     digests: set[bytes]
-    found: asyncio.Task[dict[bytes, Caller]]
+    found: asyncio.Task[dict[bytes | str, Caller]]
 
 
 class Authenticator:
-    def __init__(self, database: Database, cache: ReplicatedCache, operator_key: str) -> None:
+    def __init__(
+        self, database: Database, cache: ReplicatedCache, clock: Clock, operator_key: str
+    ) -> None:
         self._database = database
+        self._clock = clock
         self._operator_digest = digest(operator_key)
         self.operator = replace(OPERATOR, source_key_id=self.operator_key_id)
         #: By digest and by id.
@@ -103,21 +106,22 @@ class Authenticator:
         if hmac.compare_digest(hashed, self._operator_digest):
             return self.operator
         caller = self._callers.get(hashed)
-        return None if caller and caller.suspension else caller
+        return caller if caller and self._is_usable(caller) else None
 
     async def authenticate(self, api_key: str) -> Caller:
-        if not (caller := self.remembered(api_key) or await self._find_by_digest(digest(api_key))):
-            raise Unauthenticated("This API key is unknown or has been revoked.")
+        caller = self.remembered(api_key) or await self._find_by_digest(digest(api_key))
+        if not caller or self._has_expired(caller):
+            raise Unauthenticated("This API key has expired, is unknown or has been revoked.")
         if caller.suspension:
             raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
         return caller
 
     async def caller_with(self, key_id: str) -> Caller | None:
-        """None for a key that is revoked, or whose account is suspended."""
+        """None for a key that is revoked or expired, or whose account is suspended."""
         if key_id in (OPERATOR.key_id, self.operator_key_id):
             return self.operator
         caller = self._callers.get(key_id) or await self._find_by_id(key_id)
-        return None if caller and caller.suspension else caller
+        return caller if caller and self._is_usable(caller) else None
 
     async def is_live(self, key_id: str) -> bool:
         return await self.caller_with(key_id) is not None
@@ -125,6 +129,12 @@ class Authenticator:
     async def is_still_valid(self, caller: Caller) -> bool:
         """For a request that has waited. Its key may have been revoked or suspended meanwhile."""
         return not caller.source_key_id or await self.is_live(caller.source_key_id)
+
+    def _is_usable(self, caller: Caller) -> bool:
+        return not (caller.suspension or (caller.expires_at and self._has_expired(caller)))
+
+    def _has_expired(self, caller: Caller) -> bool:
+        return caller.expires_at is not None and caller.expires_at <= self._clock.now()
 
     async def _find_by_digest(self, hashed: bytes) -> Caller | None:
         """Batches the lookups that arrive during one query, so that wrong keys cost little."""
@@ -136,22 +146,22 @@ class Authenticator:
         lookup.digests.add(hashed)
         return (await asyncio.shield(lookup.found)).get(hashed)
 
-    async def _look_up(self, digests: set[bytes]) -> dict[bytes, Caller]:
+    async def _look_up(self, digests: set[bytes]) -> dict[bytes | str, Caller]:
         async with self._looking_up:
             self._next_lookup = None
-            return await self._find(api_keys.c.digest.in_(digests))
+            return await self._find(_by_digest(digests))
 
     async def _find_by_id(self, key_id: str) -> Caller | None:
-        return next(iter((await self._find(api_keys.c.id == key_id)).values()), None)
+        query = _unrevoked(api_keys.c.id, api_keys.c.expires_at).where(api_keys.c.id == key_id)
+        return (await self._find(query)).get(key_id)
 
-    async def _find(self, matches: ColumnElement[bool]) -> dict[bytes, Caller]:
+    async def _find(self, query: Executable) -> dict[bytes | str, Caller]:
         generation = self._generation
         async with self._database.connection() as connection:
-            found = await _live_callers(connection, matches)
+            found = {row.found_by: _key_caller(row) for row in await connection.execute(query)}
         # A revocation that came during the query may be newer than its answer.
         if generation == self._generation:
-            for hashed, caller in found.items():
-                self._callers[hashed] = self._callers[caller.key_id] = caller
+            self._callers |= found
             while len(self._callers) > 2 * _CACHED_KEYS:
                 del self._callers[next(iter(self._callers))]
         return found
@@ -176,26 +186,45 @@ class Authenticator:
         }
 
 
-async def _live_callers(
-    connection: AsyncConnection, matches: ColumnElement[bool]
-) -> dict[bytes, Caller]:
-    key = api_keys.c
+def _by_digest(digests: set[bytes]) -> Executable:
+    key, token = api_keys.c, access_tokens.c
+    keys = _unrevoked(key.digest, key.expires_at).where(key.digest.in_(digests), key.app.is_(None))
+    tokens = _unrevoked(token.digest, func.least(token.expires_at, key.expires_at))
+    return keys.union_all(tokens.where(token.digest.in_(digests), token.key_id == key.id))
+
+
+def _unrevoked(
+    found_by: ColumnElement[Any], expires_at: ColumnElement[datetime]
+) -> Select[*tuple[Any, ...]]:
     query = select(
-        *key["id", "digest", "scopes", "budget_amount", "budget_period"],
+        found_by.label("found_by"),
+        expires_at.label("expires_at"),
+        *api_keys.c["id", "scopes", "budget_amount", "budget_period", "app"],
         *KEPT_PERIOD_COLUMNS,
         *ACCOUNT_COLUMNS,
     )
-    found = await connection.execute(
-        query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(matches, key.revoked_at.is_(None))
+    unrevoked = api_keys.c.revoked_at.is_(None)
+    return query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(unrevoked)
+
+
+def _key_caller(row: Row[*tuple[Any, ...]]) -> Caller:
+    return replace(
+        caller_of(row, row.id, row.id),
+        scopes=frozenset(row.scopes),
+        operator=row.operator and not row.app,
+        budget=budget_in(row),
+        kept_period=kept_period_in(row),
+        expires_at=row.expires_at,
+        app=app_in(row),
     )
-    return {
-        row.digest: caller_of(row, row.id, row.id, row.scopes, _budget_in(row), kept_period_in(row))
-        for row in found
-    }
 
 
-def _budget_in(row: Row[*tuple[Any, ...]]) -> Budget | None:
+def budget_in(row: Row[*tuple[Any, ...]]) -> Budget | None:
     return Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None
+
+
+def app_in(row: Row[*tuple[Any, ...]]) -> ConnectedApp | None:
+    return wire.load(row.app, ConnectedApp) if row.app else None
 
 
 def kept_period_in(row: Row[*tuple[Any, ...]]) -> BudgetWindow | None:

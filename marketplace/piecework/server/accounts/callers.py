@@ -1,13 +1,19 @@
 """Authorization: the authenticated caller, and the checks of its scopes."""
 
+from datetime import datetime
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piecework.server.accounts.task_defaults import TaskDefaults
 from piecework.server.clock import Clock
 from piecework_metering.budgets import BudgetCap, BudgetWindow, cap_at
-from piecework_schemas.accounts import Budget, Scope
-from piecework_schemas.errors import Forbidden
+from piecework_schemas import limits
+from piecework_schemas.accounts import Budget, ConnectedApp, Scope
+from piecework_schemas.errors import Forbidden, InvalidRequest
 from piecework_schemas.requests import TaskRequest
+
+ONLY_BUYS = "A connected app may only order tasks and follow its own. This needs an API key."
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -30,9 +36,23 @@ class Caller(Struct, frozen=True, kw_only=True):
     #: The budget's period when the account last changed its time zone.
     kept_period: BudgetWindow | None = None
     task_defaults: TaskDefaults | None = None
+    #: When the key or the access token stops working.
+    expires_at: datetime | None = None
+    #: The app that acts for the account, if the key is an OAuth grant.
+    app: ConnectedApp | None = None
 
     def with_defaults(self, request: TaskRequest) -> TaskRequest:
+        if self.app and request.conversation:
+            request = replace(request, conversation=self.conversation_name(request.conversation))
         return self.task_defaults.applied_to(request) if self.task_defaults else request
+
+    def conversation_name(self, given: str) -> str:
+        """An app's conversations have its key's id as a prefix, so that it can join no other."""
+        if not self.app or given.startswith(prefix := f"{self.key_id}/"):
+            return given
+        if len(given) > (most := limits.MESSAGE_CHARS - len(prefix)):
+            raise InvalidRequest(f"conversation: an app may use {most} characters at most.")
+        return prefix + given
 
     def cap_at(self, clock: Clock) -> BudgetCap | None:
         """The spending cap for the current period of its budget, if it has one."""
@@ -49,6 +69,8 @@ class Caller(Struct, frozen=True, kw_only=True):
 
     def require(self, scope: Scope, *or_else: Scope) -> None:
         if scope not in self.scopes and self.scopes.isdisjoint(or_else):
+            if self.app:
+                raise Forbidden(ONLY_BUYS)
             if self.budget and scope == "manage":
                 self.require_no_budget()
             raise Forbidden(f'This key lacks the "{scope}" scope. Use a key that has it.')

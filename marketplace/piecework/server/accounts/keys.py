@@ -1,12 +1,14 @@
-"""API keys: making, listing and revoking them. Only a key's digest is stored."""
+"""API keys: making, listing, editing and revoking them. Only a key's digest is stored."""
 
 import logging
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Row, Select, Table, and_, delete, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -15,10 +17,13 @@ from piecework.server.accounts.authentication import (
     KEPT_PERIOD_COLUMNS,
     KEYS_WITH_PERIODS,
     OPERATOR,
+    app_in,
     digest,
+    is_live_key,
     kept_period_in,
 )
 from piecework.server.accounts.callers import Caller
+from piecework.server.accounts.last_uses import LastUses
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
@@ -26,9 +31,20 @@ from piecework.server.db.database import Database, among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import api_keys
 from piecework.server.db.tables.webhooks import webhooks
+from piecework.server.jobs import BackgroundJobs
 from piecework_metering import budgets
-from piecework_schemas import limits
-from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
+from piecework_metering.tables import kept_periods
+from piecework_schemas import limits, wire
+from piecework_schemas.accounts import (
+    ALL_SCOPES,
+    Budget,
+    ConnectedApp,
+    Key,
+    KeyChange,
+    KeyRequest,
+    NewKey,
+    Scope,
+)
 from piecework_schemas.errors import (
     Forbidden,
     InvalidRequest,
@@ -43,61 +59,86 @@ from piecework_schemas.pages import Page
 
 log = logging.getLogger(__name__)
 
+_SUFFIX_CHARS = 4
+_EXPIRY_SECONDS = 10
+#: Any earlier moment can be shown in every time zone.
+_LATEST_EXPIRY = datetime(9999, 1, 1, tzinfo=UTC)
+
 
 @dataclass(frozen=True)
 class ApiKeys:
     database: Database
     cache: ReplicatedCache
     clock: Clock
+    last_uses: LastUses
     #: Raises if an account, by id, may not store one more row.
     require_storage: Callable[[str], Awaitable[None]]
 
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_EXPIRY_SECONDS, self.revoke_expired, name="ApiKeys.revoke_expired")
+        self.last_uses.start(background)
+
     async def create(self, caller: Caller, request: KeyRequest) -> NewKey:
-        """A key can give another no scope that it lacks itself. One with a budget never manages."""
+        async with self.creating(caller, request) as (_, key):
+            return key
+
+    @asynccontextmanager
+    async def creating(
+        self, caller: Caller, request: KeyRequest, app: ConnectedApp | None = None
+    ) -> AsyncIterator[tuple[AsyncConnection, NewKey]]:
+        """Makes a key. What the block writes is committed with it."""
         await self.require_storage(caller.account_id)
         caller.require("manage")
-        wanted = frozenset(request.scopes or caller.scopes)
-        if beyond := ", ".join(sorted(wanted - caller.scopes)):
-            raise Forbidden(f"This key cannot give scopes that it lacks: {beyond}.")
-        budget, owner_id, now = request.budget, caller.account_id, self.clock.now()
-        scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
-        if not scopes:
-            raise InvalidRequest(
-                'A key with a budget cannot have the "manage" scope. Name another.'
-            )
+        request, now = replace(request, scopes=_scopes_given(caller, request)), self.clock.now()
         async with self.cache.change() as change:
-            live = await change.connection.execute(
-                select(func.count()).where(_live_keys_of(caller))
-            )
+            connection = change.connection
+            live = await connection.execute(select(func.count()).where(_live_keys_of(caller)))
             if live.scalar_one() >= limits.KEYS_PER_ACCOUNT:
                 raise TooLarge(
                     f"An account may have {limits.KEYS_PER_ACCOUNT:,} keys. Revoke some first."
                 )
-            maker = await maker_for(change, caller)
-            key = await issue(change.connection, owner_id, request.name, scopes, now, budget, maker)
-        if not budget:
-            return key
-        cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=owner_id, key_id=key.id)
-        return replace(key, budget=budgets.standing(cap, budget.period))
+            expires_at = await _expiry_given(connection, caller, request.expires_at, now)
+            request, maker = (
+                replace(request, expires_at=expires_at),
+                await maker_for(change, caller),
+            )
+            key = await issue(connection, caller.account_id, request, now, maker, app)
+            yield (
+                connection,
+                replace(key, budget=(await self._one(connection, caller, key.id)).budget),
+            )
 
     async def page(self, caller: Caller, window: PageRequest) -> Page[Key]:
         caller.require("read")
-        query, now = _with_periods().where(_live_keys_of(caller)), self.clock.now()
+        await self.last_uses.save()
+        query = _with_periods().where(_live_keys_of(caller), is_live_key(self.clock.now()))
         async with self.database.connection() as connection:
             rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
-            caps = {
-                row.id: _cap(row, caller.time_zone, now) for row in rows.items if row.budget_period
-            }
-            used = await budgets.used(connection, caps.values())
+            return Page(await self._views(connection, caller, rows.items), rows.next)
 
-        def view(row: Row[*tuple[Any, ...]]) -> Key:
-            cap = caps.get(row.id)
-            standing = (
-                budgets.standing(cap, row.budget_period, *used.get(cap.id, ())) if cap else None
-            )
-            return Key(row.id, row.name, tuple(row.scopes), row.created_at, standing)
+    async def get(self, caller: Caller, key_id: str) -> Key:
+        caller.require("read")
+        await self.last_uses.save()
+        async with self.database.connection() as connection:
+            return await self._one(connection, caller, key_id)
 
-        return Page([view(row) for row in rows.items], rows.next)
+    async def edit(self, caller: Caller, key_id: str, asked: KeyChange) -> Key:
+        caller.require("manage")
+        async with self.cache.change() as change:
+            connection, now = change.connection, self.clock.now()
+            key = await self._one(connection, caller, key_id)
+            values: dict[str, object] = {"name": asked.name or key.name}
+            if asked.expires_at is not UNSET:
+                values["expires_at"] = await _expiry_given(
+                    connection, caller, asked.expires_at, now
+                )
+            if asked.budget is not UNSET:
+                values |= _budget_values(caller, key, asked.budget)
+            await connection.execute(update(api_keys).filter_by(id=key_id).values(values))
+            if asked.budget is not UNSET:
+                await self._apply_budget(connection, caller, key, asked.budget)
+            await change.touch("key", key_id)
+            return await self._one(connection, caller, key_id)
 
     async def revoke(self, caller: Caller, key_id: str) -> int:
         """Revokes a key, and returns how many others went with it. Its tasks run on.
@@ -113,34 +154,133 @@ class ApiKeys:
             now = self.clock.now()
             if not (family := await _with_descendants(change.connection, own)):
                 raise NotFound(f"This account has no key {quoted(key_id)}.")
-            await _revoke_all(change, [key_id], now)
+            await revoke_all(change, [key_id], now)
             return 0 if caller.source_key_id in family else await revoke_families(change, own, now)
+
+    async def _apply_budget(
+        self, connection: AsyncConnection, caller: Caller, before: Key, budget: Budget | None
+    ) -> None:
+        if not (budget and before.budget and budget.period == before.budget.period):
+            await connection.execute(delete(kept_periods).filter_by(key_id=before.id))
+        if budget:
+            row = (
+                await connection.execute(_with_periods().where(api_keys.c.id == before.id))
+            ).one()
+            await budgets.lower(connection, _cap(row, caller.time_zone, self.clock.now()))
+
+    async def _one(self, connection: AsyncConnection, caller: Caller, key_id: str) -> Key:
+        query = _with_periods().where(_live_keys_of(caller), is_live_key(self.clock.now()))
+        if not (rows := (await connection.execute(query.where(api_keys.c.id == key_id))).all()):
+            raise NotFound(f"This account has no key {quoted(key_id)}.")
+        return (await self._views(connection, caller, rows))[0]
+
+    async def _views(
+        self, connection: AsyncConnection, caller: Caller, rows: Sequence[Row[*tuple[Any, ...]]]
+    ) -> list[Key]:
+        now = self.clock.now()
+        caps = {row.id: _cap(row, caller.time_zone, now) for row in rows if row.budget_period}
+        used = await budgets.used(connection, caps.values())
+
+        def view(row: Row[*tuple[Any, ...]]) -> Key:
+            cap = caps.get(row.id)
+            standing = (
+                budgets.standing(cap, row.budget_period, *used.get(cap.id, ())) if cap else None
+            )
+            return Key(
+                *(row.id, row.name, tuple(row.scopes), row.created_at, standing),
+                *(row.suffix, row.expires_at, row.last_used_at, app_in(row)),
+            )
+
+        return [view(row) for row in rows]
+
+    async def revoke_expired(self) -> None:
+        """Requests are refused from the moment of expiry. This also disconnects the agents."""
+        key, now = api_keys.c, self.clock.now()
+        due = select(key.id).where(key.expires_at <= now, key.revoked_at.is_(None))
+        async with self.database.connection() as connection:
+            is_any_due = await connection.scalar(select(due.exists()))
+        if is_any_due:
+            async with self.cache.change() as change:
+                await revoke_all(change, list(await change.connection.scalars(due)), now)
 
 
 async def issue(
     connection: AsyncConnection,
     account_id: str,
-    name: str,
-    scopes: tuple[Scope, ...],
+    request: KeyRequest,
     now: datetime,
-    budget: Budget | None = None,
     made_by: str | None = None,
+    app: ConnectedApp | None = None,
 ) -> NewKey:
-    key = NewKey(new_id("key", now), name, scopes, now, api_key=f"pw_{secrets.token_hex(32)}")
+    secret, budget = f"pw_{secrets.token_hex(32)}", request.budget
+    key = NewKey(
+        *(new_id("key", now), request.name, request.scopes or ALL_SCOPES, now),
+        suffix=None if app else secret[-_SUFFIX_CHARS:],
+        expires_at=request.expires_at,
+        api_key=secret,
+    )
     await connection.execute(
         insert(api_keys).values(
             id=key.id,
             account_id=account_id,
-            name=name,
-            digest=digest(key.api_key),
-            scopes=scopes,
+            name=key.name,
+            digest=digest(secret),
+            suffix=key.suffix,
+            scopes=key.scopes,
             created_at=now,
+            expires_at=key.expires_at,
             budget_amount=budget.amount if budget else None,
             budget_period=budget.period if budget else None,
             made_by=made_by,
+            app=wire.encode(app) if app else None,
         )
     )
     return key
+
+
+def _scopes_given(caller: Caller, request: KeyRequest) -> tuple[Scope, ...]:
+    """A key can give another no scope that it lacks itself."""
+    wanted = frozenset(request.scopes or caller.scopes)
+    if beyond := ", ".join(sorted(wanted - caller.scopes)):
+        raise Forbidden(f"This key cannot give scopes that it lacks: {beyond}.")
+    return _scopes_under(request.budget, wanted)
+
+
+def _scopes_under(budget: Budget | None, wanted: Collection[Scope]) -> tuple[Scope, ...]:
+    """A key with a budget never manages, since it could then lift its budget."""
+    scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
+    if not scopes:
+        raise InvalidRequest('A key with a budget cannot have the "manage" scope. Name another.')
+    return scopes
+
+
+def _budget_values(caller: Caller, key: Key, budget: Budget | None) -> dict[str, object]:
+    if key.app and not budget:
+        raise InvalidRequest("budget: a connected app must have one. To end it, revoke it.")
+    if budget and key.id == caller.source_key_id:
+        raise InvalidRequest(
+            'budget: this is the key in use, and it would lose the "manage" scope. Use another.'
+        )
+    return {
+        "scopes": _scopes_under(budget, key.scopes),
+        "budget_amount": budget.amount if budget else None,
+        "budget_period": budget.period if budget else None,
+    }
+
+
+async def _expiry_given(
+    connection: AsyncConnection, caller: Caller, asked: datetime | None, now: datetime
+) -> datetime | None:
+    """A key that expires can make no key, itself included, last any longer."""
+    if asked and not now < asked < _LATEST_EXPIRY:
+        raise InvalidRequest(
+            f"expires_at: must be in the future, and before the year {_LATEST_EXPIRY.year}."
+        )
+    own = select(api_keys.c.expires_at).filter_by(id=caller.source_key_id)
+    latest: datetime | None = await connection.scalar(own)
+    if asked and latest and asked > latest:
+        raise Forbidden(f"This key expires at {latest:%FT%TZ}, and cannot give a later expiry.")
+    return asked or latest
 
 
 def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.BudgetCap:
@@ -197,7 +337,7 @@ async def revoke_families(change: Change, which: ColumnElement[bool], now: datet
     """Ends these keys and the keys and webhooks that they made, and counts the keys."""
     family = await _with_descendants(change.connection, which)
     await _delete_webhooks(change, among(webhooks.c.made_by, family))
-    return await _revoke_all(change, family, now)
+    return await revoke_all(change, family, now)
 
 
 async def _delete_webhooks(change: Change, which: ColumnElement[bool]) -> None:
@@ -220,7 +360,7 @@ async def _with_descendants(connection: AsyncConnection, which: ColumnElement[bo
     return list(await connection.scalars(select(family.union(made).c.id)))
 
 
-async def _revoke_all(change: Change, ids: list[str], now: datetime) -> int:
+async def revoke_all(change: Change, ids: list[str], now: datetime) -> int:
     live = update(api_keys).where(among(api_keys.c.id, ids), api_keys.c.revoked_at.is_(None))
     revoked = list(
         await change.connection.scalars(live.values(revoked_at=now).returning(api_keys.c.id))

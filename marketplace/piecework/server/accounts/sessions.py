@@ -12,7 +12,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Row, Table, and_, delete, exists, insert, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts.authentication import ACCOUNT_COLUMNS, caller_of, digest
+from piecework.server.accounts.authentication import ACCOUNT_COLUMNS, caller_of, digest, is_live_key
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.tables.market import accounts, api_keys
 from piecework.server.db.tables.signin import logins, sessions, sign_in_links, throttles
@@ -129,11 +129,13 @@ async def clear_expired(connection: AsyncConnection, now: datetime) -> None:
 
 def _is_live(table: Table, token: str, now: datetime, operator_key_id: str) -> ColumnElement[bool]:
     key_id = table.c.key_id
-    is_unrevoked = exists().where(api_keys.c.id == key_id, api_keys.c.revoked_at.is_(None))
+    # A session has no budget, so it also ends when its key is given one.
+    is_unbudgeted = api_keys.c.budget_period.is_(None)
+    has_live_key = exists().where(api_keys.c.id == key_id, is_live_key(now), is_unbudgeted)
     return and_(
         table.c.digest == digest(token),
         table.c.expires_at > now,
-        or_(key_id.is_(None), key_id == operator_key_id, is_unrevoked),
+        or_(key_id.is_(None), key_id == operator_key_id, has_live_key),
     )
 
 

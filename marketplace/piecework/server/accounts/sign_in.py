@@ -24,7 +24,13 @@ from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
-from piecework_schemas.accounts import ALL_SCOPES, AccountRequest, NewAccount, SignInLink
+from piecework_schemas.accounts import (
+    ALL_SCOPES,
+    AccountRequest,
+    KeyRequest,
+    NewAccount,
+    SignInLink,
+)
 from piecework_schemas.errors import Forbidden, InvalidRequest, Unauthenticated
 
 log = logging.getLogger(__name__)
@@ -132,7 +138,7 @@ class SignIn:
         await self._count_try_from(address)
         async with self._database.transaction() as connection:
             account = await accounts.register(connection, asked, now)
-            key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+            key = await keys.issue(connection, account.id, KeyRequest("first key"), now)
         return NewAccount(**asdict(account), api_key=key.api_key)
 
     async def _asked_for(self, name: str) -> AccountRequest:

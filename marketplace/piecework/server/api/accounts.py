@@ -14,6 +14,7 @@ from piecework_schemas.accounts import (
     CreditRequest,
     DebitRequest,
     Key,
+    KeyChange,
     KeyRequest,
     NewAccount,
     NewKey,
@@ -92,7 +93,7 @@ async def create_key(request: ApiRequest) -> NewKey:
 
 @get("/v1/keys", reads=PAGED)
 async def list_keys(request: ApiRequest) -> Page[Key]:
-    """Lists the account's live keys, newest first."""
+    """Lists the account's live keys and connected apps, newest first."""
     return await request.market.keys.page(request.caller, request.page_request())
 
 
@@ -101,7 +102,13 @@ async def get_own_key(request: ApiRequest) -> OwnKey:
     """The id, the scopes and any budget of the key that asks. It needs no scope."""
     caller = request.caller
     scopes = tuple(scope for scope in ALL_SCOPES if scope in caller.scopes)
-    return OwnKey(caller.key_id, scopes, caller.budget)
+    return OwnKey(caller.key_id, scopes, caller.budget, caller.expires_at)
+
+
+@patch("/v1/keys/{id:str}", takes=KeyChange)
+async def edit_key(request: ApiRequest, id: FromPath[str]) -> Key:
+    """Changes the name, the budget or the expiry of a key or a connected app."""
+    return await request.market.keys.edit(request.caller, id, await request.read(KeyChange))
 
 
 @delete("/v1/keys/{id:str}")
@@ -153,6 +160,7 @@ ROUTES = (
         create_key,
         list_keys,
         get_own_key,
+        edit_key,
         revoke_key,
     ),
     *tagged("Signing in", create_sign_in_link, get_sign_up, sign_up, set_sign_up),

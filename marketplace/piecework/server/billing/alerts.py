@@ -60,7 +60,8 @@ class Alerts:
         async with self._context.database.transaction() as connection:
             budget, events = await budgets.claim_alerts(connection, budget_id)
             notice = await _notice_of(connection, budget)
-            for event in events:
+            # A key's budget may have been taken away since.
+            for event in events if notice.period else ():
                 await self._context.webhooks.emit(connection, budget.owner_id, event, notice)
 
 

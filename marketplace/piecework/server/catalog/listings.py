@@ -112,8 +112,8 @@ class Listings:
             view.releases = _releases(self.catalog.of_listing(listing.id) or version)
             view.canary_percent = listing.canary_percent
             view.example_failures = {id: why for id, why in version.example_results.items() if why}
-        if caller and caller.account_id == listing.seller_id:
-            view.runtime = manifest.runtime
+            if caller and caller.account_id == listing.seller_id:
+                view.runtime = manifest.runtime
         return view
 
     async def publish(

@@ -211,7 +211,8 @@ class Version:
 
     def is_listed_for(self, caller: Caller | None) -> bool:
         """Whether this caller finds it by browsing."""
-        if self.is_listed or self.is_overseen_by(caller):
+        is_own = caller is not None and caller.account_id == self.listing.seller_id
+        if self.is_listed or is_own or self.is_overseen_by(caller):
             return True
         is_guest = caller is not None and caller.account_id in self.listing.guest_ids
         return is_guest and not self.listing.suspension
@@ -221,10 +222,10 @@ class Version:
         return self.is_overseen_by(caller) or self.may_be_pinned_by(account_id)
 
     def is_overseen_by(self, caller: Caller | None) -> bool:
-        """Whether the caller is its owner or the operator."""
-        return caller is not None and (
-            caller.operator or caller.account_id == self.listing.seller_id
-        )
+        """Whether the caller is its owner or the operator. An app sees what a customer does."""
+        if caller is None or caller.app:
+            return False
+        return caller.operator or caller.account_id == self.listing.seller_id
 
     def is_offered_to(self, account_id: str | None) -> bool:
         """Whether it may be chosen for this customer without a pin."""

@@ -319,6 +319,8 @@ class Intake:
             budget = await budgets.note_refusal(connection, refusal.budget_id)
         if cap and budget.key_id:
             name, way_out = f"this key's budget of {Money(cap.amount)}", "Use another key"
+            if caller.app:
+                way_out = "Ask the account's owner to raise this app's budget"
             resets_at = cap.resets_at
         else:
             name = f"the budget for {quoted(budget.label_key)} = {quoted(budget.label_value)}"

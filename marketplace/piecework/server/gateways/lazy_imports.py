@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from piecework.server.gateways.oauth_endpoints import OAuthEndpoints
     from piecework_adapters.gateways.backend import GatewayBackend, Json, ListingOfferings
     from piecework_adapters.gateways.mcp.gateway import McpGateway
 
@@ -26,6 +27,10 @@ async def mcp_gateway() -> type["McpGateway"]:
 
 async def a2a_card_writer() -> "WriteCard":
     return await _load(_import_a2a)
+
+
+async def oauth_endpoints() -> type["OAuthEndpoints"]:
+    return await _load(_import_oauth)
 
 
 async def _load(importer: Callable[[], T]) -> T:
@@ -45,6 +50,12 @@ def _import_mcp() -> type["McpGateway"]:
     from piecework_adapters.gateways.mcp.gateway import McpGateway
 
     return McpGateway
+
+
+def _import_oauth() -> type["OAuthEndpoints"]:
+    from piecework.server.gateways.oauth_endpoints import OAuthEndpoints
+
+    return OAuthEndpoints
 
 
 def _import_a2a() -> "WriteCard":

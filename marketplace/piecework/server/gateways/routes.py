@@ -84,7 +84,12 @@ async def get_agent_card(
 
 
 def _require_own_origin(request: ApiRequest) -> None:
-    """MCP requires this check against DNS rebinding, in which the Host header can be forged."""
+    """MCP requires this check against DNS rebinding, in which the Host header can be forged.
+
+    An app may run in a page of any site, since no browser sends its token by itself.
+    """
+    if request.caller.app:
+        return
     origin, own = request.header(b"origin"), request.market.settings.public_url or ""
     if origin and not _LOOPBACK.fullmatch(origin) and not f"{own}/".startswith(f"{origin}/"):
         raise Forbidden("Pages of other sites may not call /mcp. Send no Origin header.")

@@ -12,6 +12,7 @@ from litestar.types import Scope
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import current_ticket
+from piecework.server.http.app_access import require_open_to_app
 from piecework.server.http.request import ApiRequest, missing_key_error
 from piecework.server.tasks.grants import is_grant
 from piecework_schemas.errors import (
@@ -78,6 +79,9 @@ async def _authenticate(request: ApiRequest) -> None:
         caller = market.authenticator.remembered(key) or await _look_up(request, key)
         request.scope["user"] = caller
         market.admission.count_key(caller.key_id, caller.account_id)
+        market.keys.last_uses.note(caller.key_id)
+        if caller.app:
+            require_open_to_app(request, caller.app)
         await _take_turn(request, caller)
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from piecework.server.db.database import is_outage, unavailable
 from piecework.server.monitoring.request_log import count_refusal
+from piecework.server.oauth.resources import METADATA_PATH, SCOPE, resource_at
 from piecework_schemas import errors, wire
 
 log = logging.getLogger(__name__)
@@ -49,15 +50,16 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
         known = known_error(request, _routing_error(request, error))
         return _problem(error.status_code, known, dict(error.headers or {}))
-    return response_to(known_error(request, error))
+    response = response_to(known_error(request, error))
+    if isinstance(error, errors.Unauthenticated):
+        response.headers["WWW-Authenticate"] = _bearer_challenge(request)
+    return response
 
 
 def response_to(known: errors.PieceworkError) -> Response[bytes]:
     headers = {}
     if isinstance(known, errors.TryLater):
         headers["Retry-After"] = str(known.retry_after_seconds)
-    if isinstance(known, errors.Unauthenticated):
-        headers["WWW-Authenticate"] = "Bearer"
     return _problem(status_of(known), known, headers)
 
 
@@ -70,6 +72,14 @@ def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.Pie
 
 def status_of(error: errors.PieceworkError) -> int:
     return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+
+
+def _bearer_challenge(request: Request[Any, Any, Any]) -> str:
+    """It leads an app to the resource's metadata, and so to signing in (RFC 9728)."""
+    origin = request.scope["state"]["market"].settings.origin(str(request.base_url))
+    metadata = f"{origin}{METADATA_PATH}{resource_at(request.scope['path']) or ''}"
+    error = 'error="invalid_token", ' if "authorization" in request.headers else ""
+    return f'Bearer {error}resource_metadata="{metadata}", scope="{SCOPE}"'
 
 
 def _routing_error(request: Request[Any, Any, Any], error: HTTPException) -> errors.PieceworkError:

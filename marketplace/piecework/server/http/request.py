@@ -44,6 +44,10 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
         return self.user
 
     @property
+    def origin(self) -> str:
+        return self.market.settings.origin(str(self.base_url))
+
+    @property
     def address(self) -> str:
         """The client's IP address or network, as rate limits count it."""
         client = self.scope["client"]

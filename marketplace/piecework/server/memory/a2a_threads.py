@@ -44,7 +44,8 @@ class StoredThreads:
         return Page(found, rows.next), total or 0
 
     async def remembers(self, conversation: str, turns: int) -> bool:
-        account_id = self._caller().account_id
+        caller = self._caller()
+        account_id, conversation = caller.account_id, caller.conversation_name(conversation)
         has_state = exists().where(
             conversations.c.customer_id == account_id,
             conversations.c.name == conversation,

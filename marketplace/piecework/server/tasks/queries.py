@@ -34,8 +34,10 @@ _CHANGED = text("""
 def _shared_with(caller: Caller) -> dict[str, str]:
     """The columns in which a task must match a caller who is to see it.
 
-    The operator sees every task. Other callers see only their own.
+    The operator sees every task. An account sees its own, and an app those that it ordered.
     """
+    if caller.app:
+        return {"account_id": caller.account_id, "key_id": caller.key_id}
     return {} if caller.operator else {"account_id": caller.account_id}
 
 

@@ -15,6 +15,9 @@ _CONFIRM = "To confirm your email address, open the link that is on its way to i
 
 @page("/sign-in", "anyone")
 async def sign_in_page(request: WebRequest) -> View:
+    """A visitor who has meanwhile signed in by a link can reload this, and go on to an app."""
+    if request.user and (onward := request.query_params.get("next", "")).startswith("/oauth/"):
+        return redirect(request, onward)
     is_open = await request.market.sign_in.is_sign_up_open()
     return await render_page(request, "auth/sign_in.html", is_open=is_open)
 

@@ -60,10 +60,6 @@ class WebRequest(ApiRequest):
         return f"web:{self.posted['_once'][:64] or sessions.new_token()}"
 
     @property
-    def origin(self) -> str:
-        return self.market.settings.origin(str(self.base_url))
-
-    @property
     def path_and_query(self) -> str:
         path, query = self.scope["raw_path"].partition(b"?")[0], self.scope["query_string"]
         return (path + b"?" + query if query else path).decode("latin-1")

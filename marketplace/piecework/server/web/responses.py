@@ -13,9 +13,10 @@ from piecework_schemas.errors import TryLater
 #: A page's response: one of those below, or a Litestar response converted to an ASGI app.
 View = ASGIApp
 
+_OWN_FORMS = "form-action 'self'; "
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    f"connect-src 'self'; {_OWN_FORMS}frame-ancestors 'none'; base-uri 'none'"
 )
 _HEADERS = {
     "content-type": "text/html; charset=utf-8",
@@ -44,7 +45,11 @@ async def render_page(
 async def render_fragment(
     request: WebRequest, template: str, status: int = 200, **values: object
 ) -> View:
-    """Render a template with no database access, and leave the flash message for later."""
+    """Render a template with no database access, and leave the flash message for later.
+
+    The value `may_post_offsite` lifts `form-action`. Browsers apply that to every redirect after
+    a form, so no list of sites could allow for those that an app's own site adds.
+    """
     # A template is compiled when it is first used, which takes too long for the event loop.
     compiled = await asyncio.to_thread(templates().get_template, template)
     html = compiled.render(
@@ -54,6 +59,8 @@ async def render_fragment(
         status = status_of(request.rejected_form.error)
     error = request.rejected_form.error if request.rejected_form else values.get("error")
     headers = {"retry-after": str(error.retry_after_seconds)} if isinstance(error, TryLater) else {}
+    if values.get("may_post_offsite"):
+        headers["content-security-policy"] = _CONTENT_SECURITY_POLICY.replace(_OWN_FORMS, "")
     return _response(request, status, html.encode(errors="replace"), headers)
 
 
@@ -67,6 +74,11 @@ def redirect(request: WebRequest, path: str, message: str | None = None) -> View
 def redirect_back(request: WebRequest, message: str) -> View:
     """Redirect to the page that had the form."""
     return redirect(request, request.posted["_page"], message)
+
+
+def redirect_to_app(request: WebRequest, url: str) -> View:
+    """Redirect to a URL that an OAuth client has registered."""
+    return _response(request, 303, b"", {"location": url})
 
 
 async def redirect_offsite(request: WebRequest, url: str, place: str) -> View:

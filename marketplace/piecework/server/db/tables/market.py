@@ -101,7 +101,18 @@ api_keys = Table(
     flag("serves_agents"),
     #: The key of the same account that made it, by itself or through a web session.
     words("made_by", optional=True),
+    #: The last characters of its secret, by which people tell keys apart.
+    words("suffix", optional=True),
+    moment("expires_at", optional=True),
+    moment("last_used_at", optional=True),
+    #: A `ConnectedApp`, if it is an OAuth grant. Then only the grant's access tokens can use it.
+    document("app", optional=True),
     Index("api_keys_by_account", "account_id", "id"),
+    Index(
+        "api_keys_by_expiry",
+        "expires_at",
+        postgresql_where=text("expires_at IS NOT NULL AND revoked_at IS NULL"),
+    ),
 )
 
 fields = Table(

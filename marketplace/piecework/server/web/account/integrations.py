@@ -1,14 +1,19 @@
-"""Pages for API keys and webhook endpoints."""
+"""Pages for API keys, connected apps and webhook endpoints."""
 
+from datetime import date, datetime
 from typing import get_args
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from piecework.server.db.pagination import PageRequest
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
+from piecework_metering.statements.periods import day_at, start_of
 from piecework_schemas import limits
-from piecework_schemas.accounts import Budget, KeyRequest
+from piecework_schemas.accounts import Budget, Key, KeyChange, KeyRequest
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.webhooks import EventType, WebhookRequest
 
@@ -26,9 +31,31 @@ async def keys_page(request: WebRequest) -> View:
 @action("/keys")
 async def create_key(request: WebRequest) -> View:
     """The secret is rendered in this response, so that no URL or cookie ever holds it."""
-    asked = _key_request(request.posted)
+    asked = _key_request(request)
     key = await request.market.keys.create(request.caller, asked)
     return await render_page(request, "account/new_key.html", key=key, asked=asked)
+
+
+@page("/keys/{id:str}/edit")
+async def key_page(request: WebRequest, id: str) -> View:
+    key = await request.market.keys.get(request.caller, id)
+    return await render_page(
+        request, "account/key.html", key=key, expiry_day=_expiry_day(request, key)
+    )
+
+
+@action("/keys/{id:str}/edit")
+async def edit_key(request: WebRequest, id: str) -> View:
+    """An expiry whose day was left alone keeps its time of day."""
+    form, key = request.posted, await request.market.keys.get(request.caller, id)
+    is_same_day = form["expires_at"] == _expiry_day(request, key)
+    asked = replace(
+        form.read(KeyChange, "name"),
+        budget=_budget(form),
+        expires_at=UNSET if is_same_day else _expiry(request),
+    )
+    await request.market.keys.edit(request.caller, id, asked)
+    return redirect(request, "/keys", "Your changes are saved.")
 
 
 @action("/keys/{id:str}/revoke")
@@ -42,11 +69,29 @@ async def revoke_key(request: WebRequest, id: str) -> View:
     return redirect_back(request, f"The key is revoked{also}. Tasks that it has started run on.")
 
 
-def _key_request(form: Form) -> KeyRequest:
+def _key_request(request: WebRequest) -> KeyRequest:
+    form = request.posted
     if not (scopes := form.all("scopes")):
         raise InvalidRequest("Tick at least one thing that the key may do.")
-    budget = form.read(Budget, "amount", "period") if form["amount"] else None
-    return form.read(KeyRequest, "name", scopes=scopes, budget=budget)
+    asked = form.read(KeyRequest, "name", scopes=scopes)
+    return replace(asked, budget=_budget(form), expires_at=_expiry(request))
+
+
+def _budget(form: Form) -> Budget | None:
+    return form.read(Budget, "amount", "period") if form["amount"] else None
+
+
+def _expiry(request: WebRequest) -> datetime | None:
+    if not (day := request.posted["expires_at"]):
+        return None
+    try:
+        return start_of(date.fromisoformat(day), request.caller.time_zone)
+    except (ValueError, OverflowError):
+        raise InvalidRequest("expires_at: write a date, such as 2030-01-31.") from None
+
+
+def _expiry_day(request: WebRequest, key: Key) -> str:
+    return str(day_at(key.expires_at, request.caller.time_zone)) if key.expires_at else ""
 
 
 @page("/keys/webhooks")
@@ -84,6 +129,8 @@ async def delete_webhook(request: WebRequest, id: str) -> View:
 ROUTES = (
     keys_page,
     create_key,
+    key_page,
+    edit_key,
     revoke_key,
     webhooks_page,
     add_webhook,

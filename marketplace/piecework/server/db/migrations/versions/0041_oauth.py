@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0041"
-down_revision = "0040"
-
-
-def upgrade() -> None:
-    pass

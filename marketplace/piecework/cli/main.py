@@ -71,6 +71,7 @@ _SECTIONS = {
         "subscriptions": "billing.subscriptions",
         "price-rises": "billing.subscriptions",
         "usage": "billing.statements",
+        "budgets": "billing.budgets",
         "statements": "billing.statements",
         "contests": "billing.refunds",
     },

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from piecework.cli.buying.receipts import coloured
 from piecework.cli.output import one_line, print_details, print_table
 from piecework_schemas.accuracy import checks_label
+from piecework_schemas.labels import LabelUsage
 from piecework_schemas.statements import (
     Line,
     Receipt,
@@ -61,6 +62,20 @@ def print_usage(usage: Usage) -> None:
     other = " For what you earned, add --book earnings." if usage.book == "wallet" else ""
     empty = f"No steps in these days.{other}"
     print_table(headings, rows and [*rows, row("In all", usage.total)], empty)
+
+
+def print_label_usage(usage: LabelUsage) -> None:
+    title = f"Spending by {usage.key}, {usage.first_day} to {usage.last_day}"
+    _print_title(title, usage.time_zone, usage.currency)
+    named = [(use.value, use) for use in sorted(usage.items, key=lambda use: -use.net)]
+    if usage.unlabelled.steps or usage.unlabelled.net:
+        named.append(("Without this label", usage.unlabelled))
+    rows = [
+        (name, use.steps, use.charged, use.refunded, use.compensation, use.net)
+        for name, use in named and [*named, ("In all", usage.total)]
+    ]
+    headings = ("VALUE", "STEPS", "CHARGED", "REFUNDED", "COMPENSATION", "NET")
+    print_table(headings, rows, "No steps in these days.")
 
 
 def print_itemised(receipt: Receipt) -> None:

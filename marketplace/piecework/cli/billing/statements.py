@@ -4,8 +4,15 @@ from typing import Any
 
 import click
 
-from piecework.cli.api import list_items_at, request, take
-from piecework.cli.options import FILE, account_option, combine_options, json_option, limit_option
+from piecework.cli.api import connect, list_items_at, request, take
+from piecework.cli.options import (
+    FILE,
+    account_option,
+    combine_options,
+    json_option,
+    limit_option,
+    split_label,
+)
 from piecework.cli.output import print_json, print_list
 from piecework.cli.terminal import show_progress
 
@@ -141,23 +148,38 @@ def close(as_json: bool) -> None:
 @click.option(
     "--by", type=click.Choice(["day", "key", "capability", "agent"]), help="By day by default."
 )
+@click.option("--label", metavar="KEY[=VALUE]", help="By the values of this key of metadata.")
 @click.option("--daily", is_flag=True, help="Split each key, capability or agent by day.")
 @_book_option
 @_day_options
 @account_option
 @json_option
-def usage(as_json: bool, **asked: Any) -> None:
+def usage(label: str | None, as_json: bool, **asked: Any) -> None:
     """Show what you spent or earned on steps.
 
     \b
     Examples:
       piecework usage --by key
+      piecework usage --label user
       piecework usage --book earnings --by agent --from 2027-07-01 --to 2027-09-30
     """
     from piecework.cli.billing.reports import print_usage
     from piecework_schemas.statements import Usage
 
-    (print_json if as_json else print_usage)(request("GET", Usage, "usage", **asked))
+    if label is not None:
+        return _usage_by_label(label, as_json, asked)
+    return (print_json if as_json else print_usage)(request("GET", Usage, "usage", **asked))
+
+
+def _usage_by_label(label: str, as_json: bool, asked: dict[str, Any]) -> None:
+    from piecework.cli.billing.reports import print_label_usage
+
+    if asked["by"] or asked["daily"] or asked["account"] or asked["book"] != "wallet":
+        raise click.UsageError("--label goes only with --month, --from and --to.")
+    found = connect().usage_by_label(
+        *split_label(label), month=asked["month"], since=asked["from"], until=asked["to"]
+    )
+    (print_json if as_json else print_label_usage)(found)
 
 
 @click.command()

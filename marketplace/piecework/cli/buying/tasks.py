@@ -1,12 +1,19 @@
 """Commands for the tasks that have been ordered."""
 
 import re
+from typing import Any
 
 import click
 
 from piecework.cli.api import connect, request, take
 from piecework.cli.billing.refunds import refund
-from piecework.cli.options import complete_input, json_option, limit_option, yes_option
+from piecework.cli.options import (
+    complete_input,
+    json_option,
+    limit_option,
+    metadata_option,
+    yes_option,
+)
 from piecework.cli.output import one_line, print_done, print_json, print_list
 from piecework.cli.terminal import confirm
 
@@ -26,16 +33,27 @@ def tasks() -> None:
 
 
 @tasks.command("list")
+@click.argument("words", nargs=-1)
+@metadata_option("Only tasks with this label. Repeat for more.")
+@click.option("--status", multiple=True, help="Only tasks with this status. Repeat for more.")
+@click.option("--capability", metavar="ID", help="Only tasks that used it.")
+@click.option("--agent", metavar="LISTING", help="Only tasks in which it had a step.")
+@click.option("--key", metavar="KEY_ID", help="Only tasks that this key ordered.")
+@click.option("--conversation", metavar="NAME", help="Only its turns.")
+@click.option("--from", "since", metavar="YYYY-MM-DD", help="The first day, or a time.")
+@click.option("--to", "until", metavar="YYYY-MM-DD", help="The last day, or a time.")
 @limit_option
 @json_option
-def list_tasks(limit: int | None, as_json: bool) -> None:
-    """List your latest tasks.
+def list_tasks(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List your latest tasks, or search their input and labels for words.
 
     \b
     Examples:
       piecework tasks list --limit 5
+      piecework tasks list --metadata user=alice --status failed
+      piecework tasks list tide mill --from 2027-07-01
     """
-    found = take(connect().tasks(), limit)
+    found = take(connect().tasks(" ".join(words), **filters), limit)
     rows = [(t.id, t.created_at, t.status, t.charge.total, t.capabilities) for t in found]
     print_list(
         found, as_json, ("ID", "CREATED", "STATUS", "CHARGE", "CAPABILITIES"), rows, "No tasks."

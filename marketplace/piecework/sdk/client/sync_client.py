@@ -7,9 +7,10 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 import httpx
 
 from piecework.sdk.client import cases as case_requests
-from piecework.sdk.client import requests
+from piecework.sdk.client import labels, requests
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
+from piecework.sdk.client.labels import TaskFilters, UsageDays
 from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions, listing_path
 from piecework.sdk.client.sessions import EventStream, Session
 from piecework.sdk.client.tools import Toolkit, toolkit
@@ -28,6 +29,7 @@ from piecework_schemas.accounts import (
     AccountRequest,
     Audit,
     Balance,
+    BudgetPeriod,
     CreditRequest,
     Key,
     KeyRequest,
@@ -35,15 +37,16 @@ from piecework_schemas.accounts import (
     NewKey,
     Scope,
 )
+from piecework_schemas.budgets import LabelBudget
 from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.catalog import SearchHit, SearchQuery, SearchSort
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.fields import Field, FieldProposal, FieldStatus, Proposal
 from piecework_schemas.files import File
+from piecework_schemas.labels import LabelUsage
 from piecework_schemas.listings import Listing, ListingVersion
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.money import Money
-from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
@@ -52,7 +55,6 @@ from piecework_schemas.webhooks import EventType, NewWebhook, Webhook, WebhookRe
 
 T = TypeVar("T")
 
-_PAGE_ITEMS = 100
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
@@ -248,9 +250,34 @@ class Client:
         """A file's content."""
         return self._session.complete(requests.download(file_id))
 
-    def tasks(self) -> Iterator[TaskSummary]:
-        """The account's tasks, newest first."""
-        return paginate(self, path("tasks"), TaskSummary)
+    def tasks(self, words: str = "", **filters: Unpack[TaskFilters]) -> Iterator[TaskSummary]:
+        """The account's tasks, newest first: all, or those that match the words and filters."""
+        return paginate(self, path("tasks"), TaskSummary, **labels.task_query(words, filters))
+
+    def usage_by_label(
+        self, key: str, value: str | None = None, **days: Unpack[UsageDays]
+    ) -> LabelUsage:
+        """What tasks cost under each value of a key of `metadata`, net of refunds."""
+        return self._session.complete(labels.usage(key, value, days))
+
+    def set_budget(
+        self,
+        key: str,
+        value: str | None = None,
+        *,
+        amount: Money | Decimal | str,
+        period: BudgetPeriod = "month",
+    ) -> LabelBudget:
+        """Cap what one label's tasks may cost. Without `value`, each value of the key has it."""
+        return self._session.complete(labels.set_budget(key, value, amount, period))
+
+    def budgets(self, key: str | None = None, value: str | None = None) -> Iterator[LabelBudget]:
+        """The budgets by label. With `key` and `value`, the one that applies to that label."""
+        return paginate(self, path("budgets"), LabelBudget, key=key, value=value)
+
+    def delete_budget(self, budget_id: str) -> None:
+        """Delete a budget. Its value then has the key's default, if there is one."""
+        self._session.complete(labels.delete_budget(budget_id))
 
     def file(self, file_id: str) -> File:
         """A file's name, type, size and digest."""
@@ -488,10 +515,9 @@ class Client:
 
 
 def paginate(client: Client, where: str, kind: type[T], **query: object) -> Iterator[T]:
-    page_kind = Page[kind]  # type: ignore[valid-type]
-    query |= {"limit": _PAGE_ITEMS}
-    page = client.request("GET", where, page_kind, query=query)
-    yield from page.items
-    while page.next is not None:
-        page = client.request("GET", where, page_kind, query=query | {"cursor": page.next})
+    cursor = None
+    while True:
+        page = client._session.complete(requests.page(where, kind, query, cursor))
         yield from page.items
+        if (cursor := page.next) is None:
+            return

@@ -32,7 +32,7 @@ from piecework_metering.statements.periods import start_of
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.labels import LABEL_PREFIX
-from piecework_schemas.names import is_id, new_id
+from piecework_schemas.names import first_id_at, is_id
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import FINISHED, Step, TaskFilter, TaskStatus, TaskSummary
 
@@ -273,9 +273,9 @@ def _in_dates(
 ) -> Iterator[ColumnElement[bool]]:
     """Ids sort by time, so a date is a bound on the id."""
     if asked.since:
-        yield id >= new_id("task", _moment("from", asked.since, time_zone, days_later=0))
+        yield id >= first_id_at("task", _moment("from", asked.since, time_zone, days_later=0))
     if asked.until:
-        yield id < new_id("task", _moment("to", asked.until, time_zone, days_later=1))
+        yield id < first_id_at("task", _moment("to", asked.until, time_zone, days_later=1))
 
 
 def _moment(name: str, text: str, time_zone: str, *, days_later: int) -> datetime:

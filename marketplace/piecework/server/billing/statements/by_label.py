@@ -21,7 +21,6 @@ from piecework_schemas.money import Money
 
 _GIVEN_BACK = """
     to_owner = :owner AND to_book = 'wallet' AND posted_at >= :starts_at AND posted_at < :ends_at
-    AND kind NOT IN ('fee', 'cut')
 """
 _FIGURES = "steps, charged, refunded, compensation"
 _SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in _FIGURES.split(", "))
@@ -29,7 +28,8 @@ _SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in _FIGURES.spl
 _REPORT = f"""
     WITH moved (task_id, {_FIGURES}) AS (
         SELECT hold_id, 1, base + overage, 0, 0 FROM charges
-        WHERE payer_id = :owner AND charged_at >= :starts_at AND charged_at < :ends_at
+        WHERE payer_number = number_of(:owner)
+          AND charged_at >= :starts_at AND charged_at < :ends_at
         UNION ALL
         SELECT hold_id, 0, 0, entries.amount, 0 FROM entries JOIN refunds ON refunds.id = reference
         WHERE kind IN ('refund_fee', 'refund_cut') AND {_GIVEN_BACK}

@@ -11,7 +11,13 @@ from piecework.sdk.client import labels, requests
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.labels import TaskFilters, UsageDays
-from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions, listing_path
+from piecework.sdk.client.requests import (
+    AccountSettings,
+    KeyTerms,
+    OrderOptions,
+    TaskOptions,
+    listing_path,
+)
 from piecework.sdk.client.sessions import EventStream, Session
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import (
@@ -32,6 +38,7 @@ from piecework_schemas.accounts import (
     BudgetPeriod,
     CreditRequest,
     Key,
+    KeyChange,
     KeyRequest,
     NewAccount,
     NewKey,
@@ -395,16 +402,23 @@ class Client:
         return self.request("GET", path("balance"), Balance)
 
     def keys(self) -> Iterator[Key]:
-        """The account's keys, without their secrets."""
+        """The account's keys and connected apps, without their secrets."""
         return paginate(self, path("keys"), Key)
 
-    def create_key(self, name: str, *, scopes: Sequence[Scope] | None = None) -> NewKey:
+    def create_key(
+        self, name: str, *, scopes: Sequence[Scope] | None = None, **terms: Unpack[KeyTerms]
+    ) -> NewKey:
         """Make a key, by default with this key's scopes. Its secret is shown only this once."""
-        asked = wire.convert({"name": name, "scopes": scopes}, KeyRequest)
+        asked = wire.convert({"name": name, "scopes": scopes, **terms}, KeyRequest)
         return self.request("POST", path("keys"), NewKey, body=asked)
 
+    def edit_key(self, key_id: str, *, name: str | None = None, **terms: Unpack[KeyTerms]) -> Key:
+        """Change a key or a connected app. A `budget` or `expires_at` of None is taken away."""
+        asked = wire.convert({"name": name, **terms} if name else terms, KeyChange)
+        return self.request("PATCH", path("keys", key_id), Key, body=asked)
+
     def revoke_key(self, key_id: str) -> None:
-        """End a key. Its tasks run on."""
+        """End a key, or disconnect an app. Its tasks run on."""
         self.request("DELETE", path("keys", key_id))
 
     def webhooks(self) -> Iterator[Webhook]:

@@ -34,7 +34,7 @@ class InsufficientFunds(PieceworkError):
 
 
 class BudgetExceeded(PieceworkError):
-    """What is left of the key's budget cannot cover the task's ceiling."""
+    """What is left of a key's or a label's budget cannot cover the task's ceiling."""
 
     code = "budget_exceeded"
 

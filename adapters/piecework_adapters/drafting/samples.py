@@ -23,7 +23,6 @@ from piecework_adapters.drafting.choices import OperationNames
 from piecework_adapters.drafting.fit import type_of
 from piecework_adapters.drafting.names import stems_of
 from piecework_adapters.net.outbound import Outbound, OutboundError
-from piecework_adapters.net.sdk_transport import suppress_sdk_logs
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
 from piecework_schemas.imports import Draft, ImportRequest, JsonType, SampledField
@@ -90,10 +89,7 @@ def over_http(request: ImportRequest, outbound: Outbound) -> Send:
                 Access(outbound=outbound, credential=key),
                 _assignment(capability, input),
             )
-            with suppress_sdk_logs():
-                result = await calling.call(
-                    runtime, Call(access, assignment, wanted_parts(capability))
-                )
+            result = await calling.call(runtime, Call(access, assignment, wanted_parts(capability)))
         except OutboundError as fault:
             result = Failure(message=str(fault))
         if isinstance(result, Failure):

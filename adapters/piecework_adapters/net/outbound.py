@@ -154,9 +154,11 @@ class Stream:
         return self
 
     async def __anext__(self) -> bytes:
-        """aiohttp decompresses a piece at a time, as the pieces are read."""
+        """aiohttp decompresses a piece at a time, as the pieces are read. Only a wait is timed."""
+        content = self._answer.content
         try:
-            piece = await self._deadline.wait_for(self._answer.content.readany())
+            if not (piece := content.read_nowait()) and not content.at_eof():
+                piece = await self._deadline.wait_for(content.readany())
         except _FAULTS as fault:
             raise _outbound_error(fault) from None
         if not piece:

@@ -3,10 +3,12 @@
 import base64
 import secrets
 from datetime import datetime
+from functools import lru_cache
 
 from standardwebhooks import Webhook
 
 _SECRET_BYTES = 32
+_signer = lru_cache(maxsize=1024)(Webhook)
 
 
 def new_secret() -> str:
@@ -17,5 +19,5 @@ def signed_headers(secret: str, message_id: str, body: bytes, now: datetime) -> 
     return {
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body),
+        "webhook-signature": _signer(secret).sign(message_id, now, body),
     }

@@ -4,6 +4,7 @@
 """
 
 import socket
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 Address = IPv4Address | IPv6Address
@@ -38,10 +39,12 @@ _NOT_PUBLIC = tuple(
 )
 
 
+@lru_cache(maxsize=1024)
 def is_public(address: Address) -> bool:
     return not any(address in block for block in _NOT_PUBLIC)
 
 
+@lru_cache(maxsize=1024)
 def literal_address(host: str) -> Address | None:
     """The IP address that a host spells out, in any form that resolvers accept, or None."""
     host = host.lower().rstrip(".")

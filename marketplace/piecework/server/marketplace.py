@@ -307,6 +307,7 @@ class Marketplace:
             catalog=self.catalog,
             checkers=CheckerChoice(self.catalog, self.availability, self.router),
             ask_probe=lambda probe, seconds, key: self.prober.ask(probe, seconds, key),
+            pay_checkers_soon=lambda: self.checker_payments.pay_soon(),
             conversations=self.conversations,
             notes=self.notes,
             webhooks=self.webhooks,

@@ -4,14 +4,11 @@ A request is sent again only if the endpoint refuses to stream, or refuses the n
 tokens. The marketplace decides on retries.
 """
 
-from contextlib import aclosing
+from contextlib import closing
 from http import HTTPStatus
 from typing import Any
 
-import httpx2
 import msgspec
-import openai
-from openai.resources.chat import AsyncCompletions
 from yarl import URL
 
 from piecework_adapters.connectors import http_responses
@@ -28,8 +25,7 @@ from piecework_adapters.connectors.openai.chunks import (
 from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutput, prompt_for
 from piecework_adapters.connectors.openai.reading import api_of
 from piecework_adapters.llm.dialects import Dialect, dialect_of, may_refuse_cap
-from piecework_adapters.net.outbound import Broken, Response
-from piecework_adapters.net.sdk_transport import GuardedTransport, client_over, suppress_sdk_logs
+from piecework_adapters.net.outbound import Response
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.messages import Failure, Result, Success, Usage
@@ -64,23 +60,20 @@ async def call(runtime: OpenAiRuntime, call: Call) -> Result:
     route = runtime.routes[call.assignment.capability]
     if runtime.model is None:
         return await _call_function(runtime.url or "", route.function or "", call)
-    with suppress_sdk_logs():
-        return await _call_chat(runtime, route, call)
+    return await _call_chat(runtime, route, call)
 
 
 async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
     prompt, cap = await prompt_for(route, call), call.assignment.max_meters.get(TOKENS)
     structure = StructuredOutput(route) if route.outputs or route.optional_outputs else None
     answer_tokens = _answer_tokens(route, prompt, cap)
-    request = {
-        "model": runtime.model,
-        "messages": prompt.messages,
-        "temperature": openai.omit if route.temperature is None else route.temperature,
-        "response_format": structure.response_format if structure else openai.omit,
-    }
+    request: dict[str, Any] = {"model": runtime.model, "messages": prompt.messages}
+    if route.temperature is not None:
+        request["temperature"] = route.temperature
+    if structure:
+        request["response_format"] = structure.response_format
     if route.sends_fields:
-        assignment = call.assignment
-        request["extra_body"] = {"input": assignment.input, "idempotency_key": assignment.step_id}
+        request |= {"input": call.assignment.input, "idempotency_key": call.assignment.step_id}
     # An answer that the customer's cap cuts off is free, so it must not have been read by then.
     is_streamed = call.streams and not structure and answer_tokens == route.max_answer_tokens
     answer = await _ask(runtime, request | _STREAM if is_streamed else request, answer_tokens, call)
@@ -112,14 +105,18 @@ async def _ask(
     runtime: OpenAiRuntime, request: dict[str, Any], tokens: int, call: Call
 ) -> Response | Completion | Failure:
     """Sends the request, with the cap under the name that the endpoint takes."""
-    url, dialect = URL(runtime.url or ""), dialect_of(runtime.url or "", runtime.model or "")
+    url = URL(runtime.url or "")
+    url = url.with_path(
+        f"{url.raw_path.rstrip('/')}/chat/completions", encoded=True, keep_query=True
+    )
+    dialect = dialect_of(runtime.url or "", runtime.model or "")
     for cap in dialect.caps(tokens):
         answer = await _exchange(url, request | cap, call, dialect)
         if not isinstance(answer, Response) or answer.status < 300:
             dialect.note_accepted(cap)
             break
         # Another marketplace takes either name, and may have run its agent before it refused.
-        if "extra_body" in request or not may_refuse_cap(answer.status, answer.body):
+        if "idempotency_key" in request or not may_refuse_cap(answer.status, answer.body):
             break
     return answer
 
@@ -134,30 +131,21 @@ async def _exchange(
             headers | {"Accept": f"{_EVENTS}, application/json"},
             limits.STREAM_BYTES,
         )
-    # The openai package adds headers from OPENAI_* variables, which are the operator's.
-    guard = GuardedTransport(access.outbound, headers, seconds, max_bytes, only_own_headers=True)
-    client = openai.AsyncOpenAI(
-        base_url=str(url.with_query(None)),
-        default_query=dict(url.query),
-        api_key="set by the transport",
-        max_retries=0,
-        http_client=client_over(guard, httpx2),
+    stream = await access.outbound.open(
+        "POST",
+        url,
+        headers=headers,
+        body=wire.encode(request),
+        timeout_seconds=seconds,
+        max_bytes=max_bytes,
     )
-    try:
-        answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response
-        async with aclosing(answer):
-            if _EVENTS in answer.headers.get("Content-Type", "").lower():
-                return await read_stream(answer.aiter_bytes(), call, dialect)
-            await answer.aread()
-    except openai.APIStatusError as fault:
-        answer = fault.response
-    except (openai.APIConnectionError, httpx2.TransportError):
-        raise guard.fault or Broken("The connection broke.") from None
-    return Response(answer.status_code, answer.headers, answer.content)
+    with closing(stream):
+        if stream.status < 300 and _EVENTS in stream.headers.get("Content-Type", "").lower():
+            return await read_stream(stream, call, dialect)
+        return await stream.whole()
 
 
 def _completion(response: Response) -> Completion | Failure:
-    """Validates the raw response, because the openai package's types accept anything."""
     if not 200 <= response.status < 300:
         is_input = response.status != HTTPStatus.NOT_FOUND
         return http_responses.failure_of(response, is_repeatable=True, may_blame_input=is_input)

@@ -109,6 +109,7 @@ class CheckerRun:
         ids = self._step.shown.id, offer.listing_id, task.order.account_id
         covering = checker_fees.covering(*ids, int(base - cut), deps.clock.now())
         task.changes().extra_statements.append(covering)
+        task.changes().on_commit.append(deps.pay_checkers_soon)
 
     async def _is_passed(self, output: Fields) -> bool:
         """False if a checker has no listing left that gives a verdict. Raises `Rejected`."""

@@ -54,6 +54,7 @@ class ExecutorDeps:
     #: `Prober.ask`, which is built later, as it needs the intake.
     ask_probe: Callable[[Probe, float, str], Awaitable[ProbeAnswer]]
     answer_keys: AnswerKeys
+    pay_checkers_soon: Callable[[], None]
     conversations: Conversations
     notes: Notes
     webhooks: Webhooks

@@ -120,7 +120,9 @@ class Planner:
         own = self._selector.offers_with_own_fields(steps, context, request.input)
         fields = TaskFields(self._dictionary, buyer.id, own, steps)
         try:
-            request = replace(request, input=await fields.checked_input(request.input))
+            # A goal's input is checked once, before any of its workflows is tried.
+            input = await fields.checked_input(request.input, was_checked=bool(request.goal))
+            request = replace(request, input=input)
         except InvalidInput:
             # The fields of a mistyped capability are unknown too, but it is the cause.
             workflows.contracts_of(steps, context.scope)

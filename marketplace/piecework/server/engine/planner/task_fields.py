@@ -51,17 +51,22 @@ class TaskFields:
             return name
         return entry.name if (entry := self.dictionary.find(name)) else None
 
-    async def checked_input(self, input: Fields) -> Fields:
+    async def checked_input(self, input: Fields, *, was_checked: bool) -> Fields:
         """Checks the dictionary's fields. `refusing` checks the others, once steps are wired."""
         if not self._offers:
-            return await self.dictionary.checked_input(input, self._account_id)
+            return await self._checked(input, was_checked)
         shared = {name: value for name, value in input.items() if name not in self._own_inputs}
         for name in (name for name in shared if not self.dictionary.find(name)):
             cause = f'no step takes "{name}".' if self.all.find(name) else None
             raise InvalidInput(f"input: {cause or self.all.explain_unknown(name)}")
         own = {k: value for k, value in input.items() if k not in shared and value is not None}
-        checked = await self.dictionary.checked_input(shared, self._account_id)
+        checked = await self._checked(shared, was_checked)
         return self.nulls_in(input) | checked | own
+
+    async def _checked(self, input: Fields, was_checked: bool) -> Fields:
+        if was_checked:
+            return self.dictionary.in_own_names(input)
+        return await self.dictionary.checked_input(input, self._account_id)
 
     def nulls_in(self, input: Fields) -> Fields:
         """The nulls that some offer takes as values. Any other null counts as not given."""

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from piecework import AsyncClient, Client, Unauthenticated
 from tests.cli.terminal import at_terminal, piecework
 from tests.harness.markets import Party
 
@@ -61,3 +62,25 @@ async def test_a_key_is_typed_unseen_and_then_serves_an_agent(saved, folder, sel
         assert (await customer.task())["output"] == {"word_count": 3}
         terminal.process.send_signal(signal.SIGTERM)
         assert await terminal.process.wait() == 0
+
+
+async def test_the_clients_use_the_saved_login_last(
+    saved, deployment, customer, seller, monkeypatch
+):
+    url, other = customer.market.url, await deployment.start()
+    await says(f"login {url}", input=customer.key)
+
+    def name(*arguments, **keywords):
+        with Client(*arguments, **keywords) as client:
+            return client.account().name
+
+    name_of = partial(asyncio.to_thread, name)
+    assert [await name_of(), await name_of(f"{url}/")] == ["alice", "alice"]
+    async with AsyncClient() as client:
+        assert (await client.update_account()).name == "alice"
+    # The other process would take the key, so a refusal shows that it was not sent.
+    for arguments in ([other.url], [url, ""]):
+        with pytest.raises(Unauthenticated, match="No API key was given"):
+            await name_of(*arguments)
+    monkeypatch.setenv("PIECEWORK_API_KEY", seller.key)
+    assert [await name_of(), await name_of(api_key=customer.key)] == ["acme", "alice"]

@@ -45,7 +45,7 @@ class Request:
             return "", ("final_result", FORECAST)
         if unused:
             remark = LONG_REMARK if "chatty" in self.message else REMARK
-            return remark, (unused[0], {"text" if unused[0] == "count_words" else "city": "Oslo"})
+            return remark, (unused[0], {"text" if "count_words" in unused[0] else "city": "Oslo"})
         if "endless" in self.message:
             return "sun " * ENDLESS_PIECES, None
         return json.dumps(FORECAST) if self.is_structured else ANSWER, None

@@ -150,9 +150,8 @@ async def test_a_stream_has_openais_events_and_ends_as_its_task_does(seller, cus
             assert (await stream.get_final_response()).output_text == '{"reply":"Say hi."}'
         endpoint.answer = lines(*begun, failure(retryable=True))
         *_, failed = await events_of(await respond(client, "Hi", "shop.chat", stream=True))
-        endpoint.answer = lines(*begun, {"status": "reset"}, ok(reply="Other."))
+        endpoint.answer = lines(*begun, ok(reply="Other."))
         *_, withdrawn = await events_of(await respond(client, "Hi", "shop.chat", stream=True))
-        assert (await client.responses.retrieve(withdrawn.response.id)).output_text == "Other."
 
     kinds = [event.type.removeprefix("response.") for event in events]
     assert " ".join(dict.fromkeys(kinds)) == (
@@ -169,8 +168,8 @@ async def test_a_stream_has_openais_events_and_ends_as_its_task_does(seller, cus
         17,
     )
     assert (failed.type, failed.response.error.code) == ("response.failed", "agent_failed")
-    assert (withdrawn.type, withdrawn.response.error.code) == ("response.failed", "conflict")
-    assert await spent(customer) == 0.30
+    assert (withdrawn.response.error.code, withdrawn.response.output) == ("verification_failed", [])
+    assert await spent(customer) == 0.20
 
 
 async def test_a_background_response_is_polled_cancelled_or_answered(seller, customer):
@@ -182,9 +181,12 @@ async def test_a_background_response_is_polled_cancelled_or_answered(seller, cus
             await customer.wait_for({"id": response.id})
             return await client.responses.retrieve(response.id)
 
+        async def has_begun(response):
+            status = (await client.responses.retrieve(response.id)).status
+            return endpoint.calls and status == "in_progress"
+
         unwanted = await respond(client, "Stop", background=True)
-        await eventually(lambda: endpoint.calls)
-        assert (await client.responses.retrieve(unwanted.id)).status == "in_progress"
+        await eventually(lambda: has_begun(unwanted))
         assert (await client.responses.cancel(unwanted.id)).status == "cancelled"
         wanted = await respond(client, background=True)
         assert (wanted.status in ("queued", "in_progress"), wanted.output) == (True, [])

@@ -9,7 +9,7 @@ change.
 
 import asyncio
 import inspect
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, get_args, get_origin, get_type_hints
@@ -20,28 +20,16 @@ from litestar.response import ServerSentEvent
 from litestar.routes import BaseRoute, HTTPRoute
 from msgspec import Struct, json
 
+from piecework.server.http.named_schemas import NamedSchemas, named_schemas
 from piecework.server.http.problems import MEDIA_TYPE, HttpProblem
-from piecework_schemas import fields, imports, limits, payouts, refunds, topups
-from piecework_schemas.money import Money
-from piecework_schemas.names import PYTHONS_END
+from piecework_schemas import limits
 
 Json = dict[str, Any]
 
-_SCHEMA_REF_PREFIX = "#/components/schemas/"
-#: Public names for the structs whose own names clash, or say too little outside their modules.
-_PUBLIC_NAMES = {
-    fields.Rejection: "FieldRejection",
-    refunds.Rejection: "ContestRejection",
-    imports.Difference: "ImportDifference",
-    topups.Difference: "StripeDifference",
-    fields.Import: "DictionaryImport",
-    payouts.Run: "PayoutRun",
-    payouts.RunLine: "PayoutRunLine",
-    payouts.RunRequest: "PayoutRunRequest",
-}
 JSON, EVENTS = "application/json", "text/event-stream"
 #: A body that another protocol describes.
 FOREIGN = dict[str, Any]
+_NOT_JSON = {None, bytes, ServerSentEvent}
 _EMPTY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 #: The tags, in the order in which a newcomer needs them.
@@ -122,15 +110,16 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
         for handler in route.route_handlers
         if handler.include_in_schema is not False
     ]
-    kinds = {kind for _, each in handlers for kind in (each.opt.get("takes"), _response_type(each))}
-    kinds = {kind for kind in kinds if kind not in (None, bytes, ServerSentEvent)} | {HttpProblem}
-    by_kind, schemas = _components(kinds)
+    schemas = named_schemas(
+        sent={each.opt.get("takes") for _, each in handlers} - _NOT_JSON,
+        received={_response_type(each) for _, each in handlers} - _NOT_JSON | {HttpProblem},
+    )
     paths: dict[str, Json] = {}
     for route, handler in handlers:
         for method in sorted(handler.http_methods):
-            operation = _operation(route, handler, by_kind)
+            operation = _operation(route, handler, schemas)
             paths.setdefault(route.path_format, {})[method.lower()] = operation
-    return json.encode(_document(paths, schemas))
+    return json.encode(_document(paths, schemas.named))
 
 
 def _document(paths: Json, schemas: Json) -> Json:
@@ -147,18 +136,20 @@ def _document(paths: Json, schemas: Json) -> Json:
     }
 
 
-def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
+def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: NamedSchemas) -> Json:
     in_path = [Parameter(name, "path", "", required=True) for name in route.path_parameters]
     operation: Json = {
         "operationId": handler.handler_name,
         "tags": handler.tags,
         "description": inspect.getdoc(handler.fn),
         "parameters": [*in_path, *handler.opt.get("reads", ())],
-        "responses": _responses(handler, schemas) | {"default": _error_response(handler, schemas)},
+        "responses": _responses(handler, schemas.received)
+        | {"default": _error_response(handler, schemas.received)},
     }
     if takes := handler.opt.get("takes"):
         is_required = not handler.opt.get("may_be_empty")
-        operation["requestBody"] = {"required": is_required, "content": _content(takes, schemas)}
+        content = _content(takes, schemas.sent)
+        operation["requestBody"] = {"required": is_required, "content": content}
     if handler.opt.get("public"):
         operation["security"] = [{}, {"key": []}]
     return operation
@@ -196,45 +187,3 @@ def _content(kind: Any, schemas: dict[Any, Json]) -> Json:
     if kind is ServerSentEvent:
         return {EVENTS: {}}
     return {"*/*": {}} if kind is bytes else {JSON: {"schema": schemas[kind]}}
-
-
-def _components(kinds: Collection[Any]) -> tuple[dict[Any, Json], Json]:
-    """The schema of each type, and the named schemas that those refer to."""
-    every = [*kinds, *_PUBLIC_NAMES]
-    references, schemas = json.schema_components(
-        every, schema_hook=_money, ref_template=_SCHEMA_REF_PREFIX + "{name}"
-    )
-    by_kind = dict(zip(every, references, strict=True))
-    renamed = {
-        by_kind[kind]["$ref"].removeprefix(_SCHEMA_REF_PREFIX): name
-        for kind, name in _PUBLIC_NAMES.items()
-    }
-    names = {given: _public_name(given, renamed) for given in schemas}
-    named = {
-        name: _published(schemas[given], names) | {"title": name} for given, name in names.items()
-    }
-    return _published(by_kind, names), dict(sorted(named.items()))
-
-
-def _public_name(given: str, renamed: dict[str, str]) -> str:
-    if given.startswith("Page_"):
-        return _public_name(given.removeprefix("Page_").removesuffix("_"), renamed) + "Page"
-    return renamed.get(given, given)
-
-
-def _published(part: Any, names: dict[str, str]) -> Any:
-    """With the public names, and with patterns that need no look-ahead, which many clients lack."""
-    if isinstance(part, dict):
-        return {key: _published(each, names) for key, each in part.items()}
-    if isinstance(part, list):
-        return [_published(each, names) for each in part]
-    if isinstance(part, str) and part.startswith(_SCHEMA_REF_PREFIX):
-        return _SCHEMA_REF_PREFIX + names[part.removeprefix(_SCHEMA_REF_PREFIX)]
-    return part.replace(PYTHONS_END, "$") if isinstance(part, str) else part
-
-
-def _money(kind: type) -> Json:
-    if kind is Money:
-        pattern = r"^-?[0-9]+(\.[0-9]{1,6})?$"
-        return {"type": "string", "format": "decimal", "pattern": pattern, "examples": ["0.100000"]}
-    raise NotImplementedError(kind)

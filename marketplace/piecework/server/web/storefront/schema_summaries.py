@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.http.named_schemas import DEFAULT
 from piecework_schemas import limits
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.fields import Field
@@ -123,8 +124,8 @@ def _rules(schema: _Json) -> Iterator[str]:
     yield from (words.format(schema[key]) for key, words in _NOTES.items() if key in schema)
     if schema.get("uniqueItems"):
         yield "no item twice"
-    if schema.get("default") not in (None, "", [], {}):
-        yield f"{_value(schema['default'])} by default"
+    if (default := schema.get("default", schema.get(DEFAULT))) not in (None, "", [], {}):
+        yield f"{_value(default)} by default"
 
 
 def _bounds(schema: _Json) -> Iterator[str]:

@@ -1,0 +1,42 @@
+"""The JavaScript and TypeScript examples of docs/clients.md, run as they are written."""
+
+import pytest
+
+from tests.harness.gateways import count_words, spent
+from tests.harness.javascript import JAVASCRIPT, node
+from tests.manual.examples import ROOT, examples
+
+PAGE = examples(ROOT / "docs/clients.md")
+[TYPESCRIPT] = [text for language, text in PAGE if language == "ts"]
+AI_SDK, A2A = [text for language, text in PAGE if language == "js"]
+
+
+@pytest.fixture
+async def run(tmp_path, seller, customer):
+    """Runs Node in a project of the reader's own."""
+    await seller.sell(count_words, name="word-counter")
+    (tmp_path / "node_modules").symlink_to(JAVASCRIPT / "node_modules")
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    login = {"PIECEWORK_URL": customer.market.url, "PIECEWORK_API_KEY": customer.key}
+    return lambda *arguments: node(*arguments, cwd=tmp_path, **login)
+
+
+async def test_a_paid_call_compiles_strictly_against_generated_types(run, tmp_path, customer):
+    source = f"{customer.market.url}/openapi.json"
+    await run("node_modules/.bin/openapi-typescript", source, "--output", "piecework.d.ts")
+    mistake = '// @ts-expect-error\n() => client.POST("/v1/tasks", { body: { max_price: 1 } });\n'
+    (tmp_path / "buy.ts").write_text(TYPESCRIPT + mistake)
+    options = "--strict --module nodenext --types node --skipLibCheck"
+    await run("node_modules/.bin/tsc", *options.split(), "buy.ts")
+
+    assert await run("buy.js") == "completed 3 0.100000\n"
+    assert await spent(customer) == 0.10
+
+
+async def test_the_ai_sdk_and_the_a2a_sdk_buy(run, customer):
+    script = f"{AI_SDK}\n{A2A}"
+    generated, sent, *streamed = (await run("--input-type=module", "-e", script)).splitlines()
+
+    assert (generated, sent) == ('{"word_count":3}', "{ word_count: 3 } 0.100000")
+    assert (streamed[0], streamed[-2:]) == ("task", ["artifactUpdate", "statusUpdate"])
+    assert await spent(customer) == 0.30

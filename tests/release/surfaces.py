@@ -255,9 +255,11 @@ class _Shapes:
             return ["anything"]
         if "$ref" in schema:
             name = schema["$ref"].rpartition("/")[2]
+            # The suffix says only that it is received, which its lines say too.
+            shape, name = self._components[name], name.removesuffix("Output")
             if (name, role) not in self._seen:
                 self._seen.add((name, role))
-                self._kinds(f"{role} {name}", self._components[name], role)
+                self._kinds(f"{role} {name}", shape, role)
             return [name]
         if alternatives := schema.get("anyOf") or schema.get("oneOf"):
             return [kind for each in alternatives for kind in self._kinds(place, each, role)]

@@ -11,8 +11,9 @@ from piecework.sdk.client import labels, requests
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.labels import TaskFilters, UsageDays
-from piecework.sdk.client.requests import AccountSettings, OrderOptions
+from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions
 from piecework.sdk.client.sessions import AsyncSession, EventStream
+from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import path
 from piecework_schemas.accounts import Account, BudgetPeriod
 from piecework_schemas.budgets import LabelBudget
@@ -81,6 +82,16 @@ class AsyncClient:
     ) -> Task:
         """Run a goal in plain language, as `run` does. It needs `max_price`; or use `quote`."""
         return await self._session.complete(requests.order("goal", text, input, options))
+
+    async def tools(
+        self,
+        capabilities: str | Sequence[str],
+        *,
+        budget: Money | Decimal | str,
+        **options: Unpack[TaskOptions],
+    ) -> Toolkit:
+        """Capabilities as tools for a model. All their calls together cost `budget` at most."""
+        return await self._session.complete(toolkit(self._session, capabilities, budget, options))
 
     async def run(self, request: TaskRequest, *, idempotency_key: str | None = None) -> Task:
         """Run a task until it finishes or asks for input. A failed task is returned, not raised.

@@ -46,6 +46,7 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.call_costs
 	$(BIN)/python -m benchmarks.paid_calls
+	$(BIN)/python -m benchmarks.batches
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos

@@ -34,6 +34,7 @@ FILES = {
     "cases.yaml": """
         - {name: a, capability: text.count_words, input: {text: a}, output: {word_count: 3}}
     """,
+    "rows.csv": "text\none two\n",
     "contract.pdf": "%PDF",
     "contract.yaml": "{inputs: [page_html], outputs: [page_title]}",
     "dictionary.json": '[{"name": "hat", "description": "A hat.", "schema": {"type": "string"}}]',

@@ -21,7 +21,15 @@ from tests.harness.imports import TEXT, api, imported
 from tests.manual.examples import PAGES, ROOT, Reader, examples
 
 #: The pages that each reader follows, in order, on one marketplace.
-CUSTOMERS = ("README", "docs/buying", "docs/tasks", "docs/workflows", "docs/labels", "docs/cli")
+CUSTOMERS = (
+    "README",
+    "docs/buying",
+    "docs/tasks",
+    "docs/workflows",
+    "docs/batches",
+    "docs/labels",
+    "docs/cli",
+)
 SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
 OPERATORS = ("docs/operating", "docs/money", "docs/dictionary")
 

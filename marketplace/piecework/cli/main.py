@@ -42,6 +42,8 @@ _SECTIONS = {
         "goal": "buying.orders",
         "quotes": "buying.orders",
         "tasks": "buying.tasks",
+        "batch": "buying.batches",
+        "batches": "buying.batches",
         "cases": "buying.cases",
         "compare": "buying.cases",
         "files": "buying.files",
@@ -103,7 +105,7 @@ Exit codes:
   0  done
   1  refused, a file is wrong, or a check found a fault
   2  the command line is wrong
-  3  the task did not complete, or a trial, test or eval did not pass
+  3  a task or a row did not complete, or a trial, test or eval did not pass
   4  the marketplace or its agents are unavailable; try later
 """
 

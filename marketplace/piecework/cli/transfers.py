@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from secrets import token_hex
 
 import click
 import httpx
@@ -28,17 +29,22 @@ def download(target: str, as_json: bool, *segments: str, **query: object) -> Non
     """Save a response as `target`, or print it for "-". Nothing is overwritten or half written."""
     if target == "-" and as_json:
         raise click.UsageError("Standard output can have the file or --json, but not both.")
+    size = save(target, *segments, replaces=False, **query)
+    if target != "-":
+        details = {"file": target, "size": size}
+        print_done(f"Wrote {counted(size, 'byte')} to {target}.", details, as_json)
+
+
+def save(target: str, *segments: str, replaces: bool, **query: object) -> int:
+    """Returns the size. With `replaces`, an old file stays until the new one is whole."""
     request = Request("GET", path(*segments), query=query, is_streamed=True)
     with closing(connect()._session.complete(send(request))) as response:
         if target == "-":
             for chunk in _chunks(response, Progress("Downloading")):
                 click.echo(chunk, nl=False)
-            return
+            return response.num_bytes_downloaded
         with show_progress("Downloading") as progress:
-            size = _save(_chunks(response, progress), target)
-    print_done(
-        f"Wrote {counted(size, 'byte')} to {target}.", {"file": target, "size": size}, as_json
-    )
+            return _save(_chunks(response, progress), target, replaces)
 
 
 def _chunks(response: httpx.Response, progress: Progress) -> Iterator[bytes]:
@@ -51,14 +57,24 @@ def _chunks(response: httpx.Response, progress: Progress) -> Iterator[bytes]:
         raise Unreachable("The marketplace broke off before the end. Try again.") from None
 
 
-def _save(chunks: Iterator[bytes], target: str) -> int:
+def _save(chunks: Iterator[bytes], target: str, replaces: bool) -> int:
     try:
-        with (destination := Path(target).expanduser()).open("xb") as file:
-            try:
+        written = destination = Path(target).expanduser()
+        # A device or a pipe is written to, and never replaced.
+        if replaces and destination.exists() and not destination.is_file():
+            with destination.open("wb") as file:
                 return sum(map(file.write, chunks))
+        if replaces:
+            destination = destination.resolve()
+            written = destination.with_name(f".{destination.name}.{token_hex(4)}")
+        with written.open("xb") as file:
+            try:
+                size = sum(map(file.write, chunks))
             except BaseException:
-                destination.unlink()
+                written.unlink()
                 raise
+        written.replace(destination)
+        return size
     except (OSError, RuntimeError) as fault:
         cause = getattr(fault, "strerror", None) or fault
         raise InvalidRequest(f"{quoted(target, 200)} cannot be written: {cause}.") from None

@@ -9,6 +9,7 @@ from litestar.types import ASGIApp, Method, Receive, Scope, Send
 
 from piecework.server.api import (
     accounts,
+    batches,
     cases,
     dictionary,
     files,
@@ -50,6 +51,7 @@ _ROUTE_MODULES = (
     oversight,
     quarantines,
     tasks,
+    batches,
     files,
     memory,
     webhooks,

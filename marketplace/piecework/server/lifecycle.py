@@ -111,6 +111,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.checker_payments.start(background)
     market.cross_checks.start(background)
     market.retention.start(background)
+    market.batch_runner.start(background)
     market.key_sender.start(background)
     market.attempt_sums.start(background)
     background.every(_CLEAR_SECONDS, partial(_clear_expired, market), name="Marketplace._tidy")

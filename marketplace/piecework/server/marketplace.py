@@ -4,12 +4,14 @@ Only routes, pages and start-up code see the whole `Marketplace`.
 """
 
 import asyncio
+from datetime import timedelta
 from random import Random
 
 from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
+from piecework.server.accounts.delegation import Delegates
 from piecework.server.accounts.keys import ApiKeys
 from piecework.server.accounts.last_uses import LastUses
 from piecework.server.accounts.sign_in import SignIn
@@ -21,6 +23,11 @@ from piecework.server.answer_keys.comparisons import Comparisons
 from piecework.server.answer_keys.sender import KeySender
 from piecework.server.answer_keys.store import CaseStore
 from piecework.server.backups.recovery import RestoreRecovery
+from piecework.server.batches.estimator import Estimator
+from piecework.server.batches.operations import Batches
+from piecework.server.batches.results import BatchResults
+from piecework.server.batches.row_tasks import RowTasks
+from piecework.server.batches.runs import BatchRunner
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.bulk_refunds import BulkRefunds
 from piecework.server.billing.checker_payments import CheckerPayments
@@ -166,6 +173,7 @@ class Marketplace:
         self.cache = ReplicatedCache(database, self.signals)
         self.shared = SettingsStore(settings, self.cache, clock)
         self.authenticator = Authenticator(database, self.cache, clock, settings.operator_key)
+        self.delegates = Delegates(database, self.authenticator)
         self.dictionary = Dictionary(self.cache)
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
         self.reputation = Reputation(database)
@@ -218,6 +226,7 @@ class Marketplace:
         self._build_billing()
         self._build_cases(random)
         self.retention = Retention(database, clock, self.shared, self.file_access.file_store)
+        self._build_batches()
         instances = self.nats_transport.instances
         self.monitor = Monitor(
             self.process_id, database, self.bus, instances, self.runner, self.recorder, clock
@@ -458,7 +467,7 @@ class Marketplace:
                 cache=cache,
                 clock=clock,
                 catalog=self.catalog,
-                authenticator=self.authenticator,
+                delegates=self.delegates,
                 checker=checker,
                 submit=self._submit_hire,
             ),
@@ -474,6 +483,35 @@ class Marketplace:
             policy=self.rivals.policy,
         )
         self.answer_keys.on_order = self.case_probes.note_order
+
+    def _build_batches(self) -> None:
+        database, estimator = self.database, Estimator(self.planner, self.dictionary)
+        self.batch_runner = BatchRunner(
+            database=database,
+            clock=self.clock,
+            delegates=self.delegates,
+            estimator=estimator,
+            row_tasks=RowTasks(
+                database=database,
+                watcher=self.watcher,
+                commands=self.commands,
+                submit=self._submit_hire,
+            ),
+            webhooks=self.webhooks,
+            lease=timedelta(seconds=self.settings.lease_seconds),
+            is_draining=lambda: self.runner.is_draining,
+        )
+        self.batches = Batches(
+            database=database,
+            cache=self.cache,
+            clock=self.clock,
+            file_access=self.file_access,
+            heavy_jobs=self.admission.heavy_jobs,
+            estimator=estimator,
+            runner=self.batch_runner,
+            retention=self.retention,
+        )
+        self.batch_results = BatchResults(database, self.watcher)
 
     def _build_imports(self) -> None:
         history = ImportHistory(database=self.database, cipher=self.cipher, catalog=self.catalog)

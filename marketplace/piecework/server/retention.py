@@ -32,6 +32,7 @@ from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
 from piecework.server.db.database import PLAN_BY_INDEX, Database, among
 from piecework.server.db.tables.accuracy import probes
+from piecework.server.db.tables.batches import batch_rows, batches
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import (
@@ -53,7 +54,7 @@ from piecework.server.tasks import queries
 from piecework.server.tasks.probes import ITS_TASK
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.webhooks import outbox
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Problem, Task
@@ -74,6 +75,7 @@ _DELETE_LABEL = text("""
     DELETE FROM task_labels
     WHERE account_id = :account AND key = :name AND value = :text AND task_id = :task
 """)
+_ESTIMATE_KEPT = timedelta(hours=limits.BATCH_ESTIMATE_HOURS)
 _SWEEP_SECONDS = 60
 _WITHDRAWN_SECONDS = 5
 _TASKS_AT_ONCE = 200
@@ -126,6 +128,12 @@ class Retention:
         if not (ids or was_remembered):
             raise NotFound(f"Nothing is remembered of a conversation {quoted(name)}.")
 
+    async def erase_many(self, caller: Caller, task_ids: Sequence[str]) -> None:
+        """Like `erase`, for tasks that are known to be the caller's. Evidence is passed over."""
+        async with self._database.transaction() as connection:
+            erased = await self._erase_for(connection, caller, queries.in_traces(task_ids))
+        await self._file_store.clear(among(files.c.task_id, erased))
+
     async def _erase_turns(self, caller: Caller, ids: Sequence[str]) -> None:
         these = among(tasks.c.id, ids)
         async with self._database.transaction() as connection:
@@ -170,11 +178,26 @@ class Retention:
         now, shared = self._clock.now(), self._shared
         days = shared.current.retention_days
         # A shorter period would destroy the evidence for contests that may still come.
-        sweep, more = _Sweep(now, now - max(timedelta(days=days), CONTEST_PERIOD)), bool(days)
+        cutoff = now - max(timedelta(days=days), CONTEST_PERIOD)
+        sweep, more = _Sweep(now, cutoff), bool(days)
         # An operator who has mistyped the period can stop the sweep by correcting it.
         while more and days == shared.current.retention_days:
             async with self._database.transaction() as connection:
                 more = await sweep.take_batch(connection)
+        is_limited = days and days == shared.current.retention_days
+        async with self._database.connection() as connection:
+            await _delete_old_batches(connection, now, cutoff if is_limited else None)
+
+
+async def _delete_old_batches(
+    connection: AsyncConnection, now: datetime, cutoff: datetime | None
+) -> None:
+    """Rows that never ran have no task to be erased with."""
+    never_started = batches.c.max_price.is_(None) & (batches.c.updated_at <= now - _ESTIMATE_KEPT)
+    is_old = or_(never_started, batches.c.updated_at <= cutoff) if cutoff else never_started
+    old = select(batches.c.id).where(is_old, batches.c.due_at.is_(None))
+    unlocked = old.with_for_update(skip_locked=True)
+    await connection.execute(delete(batches).where(batches.c.id.in_(unlocked)))
 
 
 async def _require_erasable(connection: AsyncConnection, its_turns: ColumnElement[bool]) -> None:
@@ -331,6 +354,8 @@ async def _erase_copies(
     await connection.execute(
         delete(notes).where(among(notes.c.customer_id, customer_ids), among(notes.c.task_id, ids))
     )
+    emptied = update(batch_rows).values(cells=None, output=None, error=None)
+    await connection.execute(emptied.where(among(batch_rows.c.task_id, ids)))
     await delete_results(connection, ids, now)
     await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
 

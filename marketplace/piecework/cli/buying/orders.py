@@ -81,8 +81,8 @@ def _number(text: str) -> float:
 
 
 _SELLER = "ACCOUNT[/NAME]"
-order_options = combine_options(
-    click.option("--max-price", metavar="AMOUNT", help="The most that the whole task may cost."),
+#: Those that suit one task and the rows of a batch alike.
+task_options = combine_options(
     click.option(
         "--prefer",
         metavar="WHAT",
@@ -122,8 +122,6 @@ order_options = combine_options(
         metavar="SECONDS",
         help="End the task after this long. A sent step with effects finishes first.",
     ),
-    click.option("--conversation", metavar="NAME", help="Tasks that share it share a memory."),
-    click.option("--after", metavar="TASK_ID", help="Run only if that is still the last turn."),
     click.option(
         "--fact", "facts", multiple=True, metavar="FACT", help="A fact that holds. Repeat for more."
     ),
@@ -136,6 +134,12 @@ order_options = combine_options(
         help="A rule for an output: min, max, min_length, max_length, contains or excludes.",
     ),
     metadata_option("A label of your own, which no seller sees. Repeat for more."),
+)
+order_options = combine_options(
+    click.option("--max-price", metavar="AMOUNT", help="The most that the whole task may cost."),
+    task_options,
+    click.option("--conversation", metavar="NAME", help="Tasks that share it share a memory."),
+    click.option("--after", metavar="TASK_ID", help="Run only if that is still the last turn."),
     click.option("--quote", "quote_only", is_flag=True, help="Print a quote, and run nothing."),
     idempotency_option,
     json_option,

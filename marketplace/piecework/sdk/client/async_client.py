@@ -6,8 +6,10 @@ from typing import Any, Self, TypeVar, Unpack
 
 import httpx
 
+from piecework.sdk.client import batches as batch_requests
 from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
+from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.labels import TaskFilters, UsageDays
@@ -16,6 +18,7 @@ from piecework.sdk.client.sessions import AsyncSession, EventStream
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import path
 from piecework_schemas.accounts import Account, BudgetPeriod
+from piecework_schemas.batches import Batch, BatchRow, ResultFormat, RowStatus
 from piecework_schemas.budgets import LabelBudget
 from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.files import File
@@ -172,6 +175,67 @@ class AsyncClient:
     async def update_account(self, **settings: Unpack[AccountSettings]) -> Account:
         """Set the account's `deny`, `prefer`, `max_price`, `time_zone` or `low_balance`."""
         return await self._session.complete(requests.update_account(settings))
+
+    async def batch(
+        self,
+        work: Work,
+        rows: Rows,
+        *,
+        wait: bool = True,
+        on_progress: OnProgress = None,
+        **options: Unpack[BatchOptions],
+    ) -> Batch:
+        """Run a task for each row. `max_price` caps them all, and without it they are estimated.
+
+        `work` is a capability, `{"want": FIELDS}` or `{"workflow": STEPS}`. `rows` is the path or
+        the content of a CSV, JSON Lines or xlsx file, or mappings. The same call with the same
+        `idempotency_key` resumes the batch.
+        """
+        running = batch_requests.run(work, rows, options, waits=wait, on_progress=on_progress)
+        return await self._session.complete(running)
+
+    async def resume_batch(
+        self,
+        batch_id: str,
+        *,
+        max_price: Money | Decimal | str | None = None,
+        retry_failed: bool = False,
+        concurrency: int | None = None,
+        wait: bool = True,
+    ) -> Batch:
+        """Start or resume a batch. `max_price` counts what it has spent already."""
+        resuming = batch_requests.resume(batch_id, max_price, retry_failed, concurrency, waits=wait)
+        return await self._session.complete(resuming)
+
+    async def wait_batch(self, batch_id: str, *, on_progress: OnProgress = None) -> Batch:
+        """Wait until a batch has no more rows running. `on_progress` gets it every second."""
+        return await self._session.complete(batch_requests.wait(batch_id, on_progress))
+
+    async def get_batch(self, batch_id: str) -> Batch:
+        """A batch as it stands now."""
+        return await self._session.complete(batch_requests.get(batch_id))
+
+    async def cancel_batch(self, batch_id: str) -> Batch:
+        """Start no more rows. Those that are running finish, and the batch can be resumed."""
+        return await self._session.complete(batch_requests.cancel(batch_id))
+
+    async def erase_batch(self, batch_id: str) -> None:
+        """Erase a batch and its tasks' data for good, and waive contesting them."""
+        await self._session.complete(batch_requests.erase(batch_id))
+
+    async def batch_results(self, batch_id: str, format: ResultFormat = "jsonl") -> bytes:
+        """Every row with its result, as the content of a file."""
+        return await self._session.complete(batch_requests.results(batch_id, format))
+
+    def batch_rows(
+        self, batch_id: str, *, status: RowStatus | None = None
+    ) -> AsyncIterator[BatchRow]:
+        """The rows with their results, in the file's order."""
+        return self._paginate(path("batches", batch_id, "rows"), BatchRow, status=status)
+
+    def batches(self) -> AsyncIterator[Batch]:
+        """The account's batches, newest first."""
+        return self._paginate(path("batches"), Batch)
 
     async def add_cases(self, capability: str, cases: GivenCases) -> list[Case]:
         """Store cases, each with an `input`, and an `output` or `checks`. It is free."""

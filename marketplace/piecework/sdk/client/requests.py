@@ -90,7 +90,7 @@ class AccountSettings(TypedDict, total=False):
 
 def call_request(capability: str, input: Mapping[str, Any], options: TaskOptions) -> TaskRequest:
     """The request for one capability, with its options checked."""
-    _refuse_bytes(input)
+    refuse_bytes(input)
     return _task_request({"capability": capability, "input": dict(input), **options})
 
 
@@ -222,7 +222,7 @@ def _post_request(collection: str, request: TaskRequest) -> Request:
     return Request("POST", path(collection), _body(request), answer_seconds=seconds)
 
 
-def _refuse_bytes(input: Mapping[str, Any]) -> None:
+def refuse_bytes(input: Mapping[str, Any]) -> None:
     """Bytes would be sent as Base64, which fits any text field, so the task would be charged."""
     for name, value in input.items():
         items = value if isinstance(value, list | tuple) else (value,)
@@ -234,7 +234,7 @@ def _refuse_bytes(input: Mapping[str, Any]) -> None:
 
 
 def _body(request: TaskRequest | Reply) -> bytes:
-    _refuse_bytes(request.input)
+    refuse_bytes(request.input)
     if len(body := encode_body(request)) > limits.TASK_BYTES:
         raise TooLarge(
             f"The request is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}. "

@@ -6,8 +6,10 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 import httpx
 
+from piecework.sdk.client import batches as batch_requests
 from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
+from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.labels import TaskFilters, UsageDays
@@ -44,6 +46,7 @@ from piecework_schemas.accounts import (
     NewKey,
     Scope,
 )
+from piecework_schemas.batches import Batch, BatchRow, ResultFormat, RowStatus
 from piecework_schemas.budgets import LabelBudget
 from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.catalog import SearchHit, SearchQuery, SearchSort
@@ -213,6 +216,65 @@ class Client:
     def rate(self, task_id: str, stars: int) -> TaskRating:
         """Give a paid task 1 to 5 stars, once."""
         return self._session.complete(requests.rate(task_id, stars))
+
+    def batch(
+        self,
+        work: Work,
+        rows: Rows,
+        *,
+        wait: bool = True,
+        on_progress: OnProgress = None,
+        **options: Unpack[BatchOptions],
+    ) -> Batch:
+        """Run a task for each row. `max_price` caps them all, and without it they are estimated.
+
+        `work` is a capability, `{"want": FIELDS}` or `{"workflow": STEPS}`. `rows` is the path or
+        the content of a CSV, JSON Lines or xlsx file, or mappings. The same call with the same
+        `idempotency_key` resumes the batch.
+        """
+        running = batch_requests.run(work, rows, options, waits=wait, on_progress=on_progress)
+        return self._session.complete(running)
+
+    def resume_batch(
+        self,
+        batch_id: str,
+        *,
+        max_price: Money | Decimal | str | None = None,
+        retry_failed: bool = False,
+        concurrency: int | None = None,
+        wait: bool = True,
+    ) -> Batch:
+        """Start or resume a batch. `max_price` counts what it has spent already."""
+        resuming = batch_requests.resume(batch_id, max_price, retry_failed, concurrency, waits=wait)
+        return self._session.complete(resuming)
+
+    def wait_batch(self, batch_id: str, *, on_progress: OnProgress = None) -> Batch:
+        """Wait until a batch has no more rows running. `on_progress` gets it every second."""
+        return self._session.complete(batch_requests.wait(batch_id, on_progress))
+
+    def get_batch(self, batch_id: str) -> Batch:
+        """A batch as it stands now."""
+        return self._session.complete(batch_requests.get(batch_id))
+
+    def cancel_batch(self, batch_id: str) -> Batch:
+        """Start no more rows. Those that are running finish, and the batch can be resumed."""
+        return self._session.complete(batch_requests.cancel(batch_id))
+
+    def erase_batch(self, batch_id: str) -> None:
+        """Erase a batch and its tasks' data for good, and waive contesting them."""
+        self._session.complete(batch_requests.erase(batch_id))
+
+    def batch_results(self, batch_id: str, format: ResultFormat = "jsonl") -> bytes:
+        """Every row with its result, as the content of a file."""
+        return self._session.complete(batch_requests.results(batch_id, format))
+
+    def batch_rows(self, batch_id: str, *, status: RowStatus | None = None) -> Iterator[BatchRow]:
+        """The rows with their results, in the file's order."""
+        return paginate(self, path("batches", batch_id, "rows"), BatchRow, status=status)
+
+    def batches(self) -> Iterator[Batch]:
+        """The account's batches, newest first."""
+        return paginate(self, path("batches"), Batch)
 
     def add_cases(self, capability: str, cases: GivenCases) -> list[Case]:
         """Store cases, each with an `input`, and an `output` or `checks`. It is free."""

@@ -14,23 +14,18 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Row, func, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import (
-    ACCOUNT_COLUMNS,
     OPERATOR,
-    Authenticator,
-    caller_of,
 )
 from piecework.server.accounts.callers import Caller
-from piecework.server.accounts.sessions import WEB_KEY_ID
+from piecework.server.accounts.delegation import Delegates
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog import cases
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, is_outage
-from piecework.server.db.tables.market import accounts
 from piecework.server.db.tables.opinions import comparisons
 from piecework.server.engine.orders import HireLimits, Submission
 from piecework.server.jobs import BackgroundJobs
@@ -144,7 +139,7 @@ class ComparisonRuns:
     cache: ReplicatedCache
     clock: Clock
     catalog: Catalog
-    authenticator: Authenticator
+    delegates: Delegates
     checker: Checker
     submit: Callable[[Submission], Awaitable[Task]]
 
@@ -174,8 +169,8 @@ class ComparisonRuns:
         shown, round = progress.shown, progress.rounds[progress.shown.cases_run]
         async with self.database.connection() as connection:
             case = await cases.load(connection, round.case_id)
-            caller = await self._caller(connection, row)
             versions = await self.catalog.load(connection, [r.version_id for r in progress.rivals])
+        caller = await self.delegates.caller(row.account_id, row.key_id)
         if not (case and caller and (caps := progress.caps(round))):
             progress.stop(_why_stopped(case, caller))
             return []
@@ -228,13 +223,6 @@ class ComparisonRuns:
         output = {name: await decoded(value) for name, value in task.output.items()}
         who = Requester(caller.account_id, is_accepted=True)
         return await is_right_answer(output, case, offer.capability, self.checker, who)
-
-    async def _caller(self, connection: AsyncConnection, row: _Row) -> Caller | None:
-        if row.key_id != WEB_KEY_ID:
-            return await self.authenticator.caller_with(row.key_id)
-        query = select(*ACCOUNT_COLUMNS).where(accounts.c.id == row.account_id)
-        account = (await connection.execute(query)).one()
-        return None if account.suspension else caller_of(account, WEB_KEY_ID, None)
 
     async def _save(
         self,

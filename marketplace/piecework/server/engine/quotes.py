@@ -48,7 +48,7 @@ async def offer(
     proposal, steps = draft.proposal, [_quoted(choice) for choice in draft.choices]
     quote = Quote(
         id=new_id("quote", now),
-        expected=Money(min(sum(step.expected for step in steps), proposal.ceiling)),
+        expected=expected_cost(draft),
         ceiling=proposal.ceiling,
         expected_seconds=_critical_path(steps),
         expires_at=now + timedelta(seconds=seconds),
@@ -59,6 +59,11 @@ async def offer(
     await _require_room(connection, account_id, now)
     await connection.execute(insert(quotes).values(**row, proposal=wire.encode(proposal)))
     return quote
+
+
+def expected_cost(draft: Draft) -> Money:
+    usual = sum(_quoted(choice).expected for choice in draft.choices)
+    return Money(min(usual, draft.proposal.ceiling))
 
 
 async def _require_room(connection: AsyncConnection, account_id: str, now: datetime) -> None:

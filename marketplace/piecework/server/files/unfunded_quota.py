@@ -59,6 +59,7 @@ _MEASURE = text(f"""
         UNION ALL SELECT coalesce(octet_length(document), 0) + octet_length(draft)
         FROM import_reviews WHERE account_id = :id
         UNION ALL SELECT octet_length(body) FROM cases WHERE account_id = :id
+        UNION ALL SELECT size + octet_length(request) FROM batches WHERE account_id = :id
         UNION ALL SELECT 0 FROM api_keys WHERE account_id = :id
         UNION ALL SELECT 0 FROM files WHERE account_id = :id
     ) AS stored (size)

@@ -35,6 +35,7 @@ _EMPTY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 #: The tags, in the order in which a newcomer needs them.
 _TAGS = (
     "Tasks",
+    "Batches",
     "Search",
     "Catalog",
     "Dictionary",

@@ -13,6 +13,7 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from piecework.server.admission.tickets import release_slot
+from piecework.server.batches.results import MEDIA_TYPES
 from piecework.server.db.database import IgnoringOutage
 from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.http.request import ApiRequest
@@ -125,6 +126,17 @@ async def file_response(request: ApiRequest, file_id: str) -> Stream:
     file = await find_file(request, file_id)
     pieces = await request.market.file_access.file_store.read(file, request.auth)
     return Stream(pieces, headers=attachment_headers(file.name, file.media_type, file.size))
+
+
+async def results_response(request: ApiRequest, batch_id: str) -> Stream:
+    format = request.query_params.get("format") or "jsonl"
+    pieces = await request.market.batch_results.export(request.caller, batch_id, format)
+    release_slot()
+    about = {
+        "content-type": MEDIA_TYPES[format],
+        "content-disposition": _disposition(f"{batch_id}.{format}"),
+    }
+    return Stream(in_chunks(pieces), headers=_DOWNLOAD_HEADERS | about)
 
 
 def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:

@@ -112,6 +112,7 @@ _SIDEBAR = (
             "/home": "Overview",
             "/playground": "Playground",
             "/tasks": "Tasks",
+            "/batches": "Batches",
             "/usage": "Spending",
             "/wallet": "Wallet",
             "/subscriptions": "Subscriptions",

@@ -2,6 +2,7 @@
 
 from piecework.server.db.tables import (
     accuracy,
+    batches,
     billing,
     files,
     market,
@@ -17,6 +18,7 @@ from piecework.server.db.tables.columns import metadata
 
 __all__ = [
     "accuracy",
+    "batches",
     "billing",
     "files",
     "market",

@@ -1,5 +1,5 @@
-"""The playground, and the pages of tasks."""
+"""The playground, and the pages of tasks and batches."""
 
-from piecework.server.web.buying import cases, playground, task_list, tasks
+from piecework.server.web.buying import batches, cases, playground, task_list, tasks
 
-ROUTES = (*playground.ROUTES, *task_list.ROUTES, *tasks.ROUTES, *cases.ROUTES)
+ROUTES = (*playground.ROUTES, *task_list.ROUTES, *tasks.ROUTES, *batches.ROUTES, *cases.ROUTES)

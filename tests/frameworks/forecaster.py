@@ -68,7 +68,8 @@ class Forecaster:
             whole, events = _PROTOCOLS[http.path]
             text, call = request.turn()
             if not request.body.get("stream"):
-                return web.json_response(whole(text, call))
+                # A framework's own client is never closed, and would leave its socket open.
+                return web.json_response(whole(text, call), headers={"Connection": "close"})
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await response.prepare(http)
             async for event in events(request.body, self._pieces(request, text), text, call):

@@ -98,13 +98,20 @@ async def test_an_app_can_only_buy_even_for_the_operator(market, customer, read)
     app = await App.register(market)
     reader = await read(market, owner)
     agent = app.holding(await app.connect(reader, scope="buy manage sell"))
-    own, earlier = await agent.task(conversation="c"), await owner.task(conversation="c")
+    own, earlier = [await each.task(conversation="c", key="k") for each in (agent, owner)]
+    assert (await agent.task(conversation="c", key="k"))["id"] == own["id"] != earlier["id"]
     assert (await agent.wait_for(own))["status"] == "completed"
     assert (await agent.order(conversation="c", after=earlier["id"])).is_client_error
     assert (await agent.order(conversation="c", after=own["id"])).is_success
     for task in (earlier, await customer.task()):
         assert (await agent.get(f"/v1/tasks/{task['id']}")).status_code == 404
         assert (await agent.post(f"/v1/tasks/{task['id']}/cancel")).status_code == 404
+    # The app would be refused if it joined this turn, since the agent takes no history.
+    await owner.task(conversation="d")
+    asked = {"model": "text.count_words", "input": "a b", "conversation": "d"}
+    response = f"/openai/v1/responses/{(await agent.send('/openai/v1/responses', asked))['id']}"
+    assert (await agent.get(response)).is_success
+    assert (await agent.delete(response)).status_code == 403
     assert endpoint.url in (await owner.get("/v1/agents/operator/agent")).text
     assert endpoint.url not in (await agent.get("/v1/agents/operator/agent")).text
 

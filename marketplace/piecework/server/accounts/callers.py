@@ -43,15 +43,15 @@ class Caller(Struct, frozen=True, kw_only=True):
 
     def with_defaults(self, request: TaskRequest) -> TaskRequest:
         if self.app and request.conversation:
-            request = replace(request, conversation=self.conversation_name(request.conversation))
+            request = replace(request, conversation=self.own_name(request.conversation))
         return self.task_defaults.applied_to(request) if self.task_defaults else request
 
-    def conversation_name(self, given: str) -> str:
-        """An app's conversations have its key's id as a prefix, so that it can join no other."""
+    def own_name(self, given: str) -> str:
+        """A conversation's name or an idempotency key, as stored. An app's are its own."""
         if not self.app or given.startswith(prefix := f"{self.key_id}/"):
             return given
         if len(given) > (most := limits.MESSAGE_CHARS - len(prefix)):
-            raise InvalidRequest(f"conversation: an app may use {most} characters at most.")
+            raise InvalidRequest(f"An app's name for a conversation may have {most} characters.")
         return prefix + given
 
     def cap_at(self, clock: Clock) -> BudgetCap | None:

@@ -33,10 +33,11 @@ _FILTERS = (
 @post("/v1/tasks", takes=TaskRequest, reads=[PREFER, IDEMPOTENCY_KEY], also=[202])
 async def create_task(request: ApiRequest) -> Response[Task]:
     """Runs a task. Answers 201 if it has finished, whatever its status, and otherwise 202."""
+    key = request.idempotency_key()
     submission = Submission(
         request.caller,
         await request.read_with_input(TaskRequest),
-        request.idempotency_key(),
+        key and request.caller.own_name(key),
         request.wait_seconds(),
     )
     task = await request.market.intake.submit(submission)

@@ -156,7 +156,8 @@ class Orders:
 
     async def last_answered(self, caller: Caller, conversation: str) -> str | None:
         """The id of the conversation's last turn that completed."""
-        answered = turns.unhired(caller.account_id, conversation) & (tasks.c.status == "completed")
+        answered = turns.unhired(caller.account_id, caller.own_name(conversation))
+        answered &= tasks.c.status == "completed"
         async with self._database.connection() as connection:
             return await turns.latest(connection, answered)
 

@@ -111,7 +111,7 @@ class ServerBackend:
             submission = replace(submission, a2a_listing=thread.listing, a2a_context=thread.context)
         if isinstance(how, UnkeyedRequest):
             return await self._submit_unkeyed(submission, how)
-        submission = replace(submission, idempotency_key=how)
+        submission = replace(submission, idempotency_key=self._call.caller.own_name(how))
         # The SDKs cancel a handler whose client has gone, but the order must still be completed.
         return await asyncio.shield(self._market.intake.submit(submission))
 

@@ -23,13 +23,12 @@ _ANY_ORIGIN = (b"access-control-allow-origin", b"*")
 
 
 def require_open_to_app(request: ApiRequest, app: ConnectedApp) -> None:
-    path, handler = request.scope["path"], request.route_handler
+    path, method, handler = request.scope["path"], request.scope["method"], request.route_handler
     if not covers(app.resource, path):
         raise Unauthenticated(f"This access token was issued only for {app.resource}.")
-    is_catalog = handler.opt.get("public") and request.scope["method"] == "GET"
-    if not (
-        path.startswith(_GATEWAYS) or is_catalog or handler.handler_name in _OPERATIONS_FOR_APPS
-    ):
+    is_catalog = handler.opt.get("public") and method == "GET"
+    is_gateway = path.startswith(_GATEWAYS) and method != "DELETE"
+    if not (is_catalog or is_gateway or handler.handler_name in _OPERATIONS_FOR_APPS):
         raise Forbidden(ONLY_BUYS)
 
 

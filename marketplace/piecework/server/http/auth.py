@@ -129,7 +129,7 @@ async def _is_replay(request: ApiRequest, caller: Caller) -> bool:
     key, market = request.idempotency_key(), request.market
     if not (key and market.admission.may_look_for_replay(caller.account_id)):
         return False
-    return await market.tasks.has_idempotency_key(caller.account_id, key)
+    return await market.tasks.has_idempotency_key(caller.account_id, caller.own_name(key))
 
 
 def _require_known_parameters(request: ApiRequest) -> None:

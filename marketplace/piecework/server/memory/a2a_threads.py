@@ -45,7 +45,7 @@ class StoredThreads:
 
     async def remembers(self, conversation: str, turns: int) -> bool:
         caller = self._caller()
-        account_id, conversation = caller.account_id, caller.conversation_name(conversation)
+        account_id, conversation = caller.account_id, caller.own_name(conversation)
         has_state = exists().where(
             conversations.c.customer_id == account_id,
             conversations.c.name == conversation,

@@ -7,7 +7,7 @@ INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet 
 BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
-.PHONY: demo test pytest browser javascript lint bench chaos fuzz frameworks real-agents install constraints
+.PHONY: demo test pytest browser javascript lint bench chaos fuzz frameworks real-agents conformance install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -65,6 +65,14 @@ frameworks: install
 
 real-agents: install
 	$(BIN)/python -m benchmarks.real_agents
+
+# The A2A kit is in no registry. To run it too, set A2A_KIT to a checkout of a2aproject/a2a-tck.
+KITS := .venv/conformance
+conformance: install
+	npm install --silent --no-package-lock --prefix $(KITS) node@22.24.0 @modelcontextprotocol/conformance@0.2.0-alpha.12
+	$(if $(A2A_KIT),$(PYTHON) -m venv $(KITS)/a2a && $(KITS)/a2a/bin/pip install --quiet --editable $(A2A_KIT))
+	$(BIN)/python -m benchmarks.conformance --mcp-kit $(KITS)/node_modules/.bin/conformance \
+		$(if $(A2A_KIT),--a2a-kit $(A2A_KIT) --a2a-python $(KITS)/a2a/bin/python)
 
 install: .venv/installed
 

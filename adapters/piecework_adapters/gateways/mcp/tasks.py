@@ -8,7 +8,7 @@ can answer for it.
 from collections.abc import Awaitable, Callable
 
 from mcp import MCPError
-from mcp.types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
+from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
 from msgspec import Struct
 
 from piecework_adapters.connectors.documents import as_dict
@@ -19,6 +19,7 @@ from piecework_adapters.gateways.mcp.transport import Exchange
 from piecework_adapters.gateways.payloads import has_result, why_no_result
 from piecework_schemas import limits, wire
 from piecework_schemas.documents.schema_coercion import types_of
+from piecework_schemas.errors import PieceworkError
 from piecework_schemas.fields import Field
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import FINISHED, Question, Task, is_finished_or_asking
@@ -95,6 +96,8 @@ class _Methods:
         state = _state(task, self._asked.task_id, self._exchange)
         if self._exchange.is_stateless and state["status"] == "completed":
             state["result"] = await self._result_of(task) | {"resultType": "complete"}
+        elif self._exchange.is_stateless and state["status"] == "failed":
+            state["error"] = {"code": INTERNAL_ERROR, "message": state["statusMessage"]}
         elif self._exchange.is_stateless and state["status"] == "input_required":
             state["inputRequests"] = {_key(it): self._form(task, it) for it in task.questions}
         return state
@@ -173,11 +176,13 @@ def _state(task: Task, handle: str, exchange: Exchange) -> Json:
 
 
 def _status(task: Task, exchange: Exchange) -> str:
-    """In the extension, a tool's error is a result. Before it, that was a failure."""
+    """In the extension only the marketplace's own error is a failure, and a tool's is a result."""
     if _is_open(task, exchange):
         return "input_required" if task.status == "input_required" else "working"
     if task.status == "cancelled":
         return "cancelled"
+    if task.status == "failed" and task.error and task.error.code == PieceworkError.code:
+        return "failed"
     if exchange.is_stateless or has_result(task) or task.status == "partial":
         return "completed"
     return "input_required" if task.status == "input_required" else "failed"

@@ -24,6 +24,7 @@ _SESSION_HEADER = "mcp-session-id"
 _UNNAMED_REVISION = "2025-03-26"
 #: In revision 2026-07-28, these errors of a method have an HTTP status of their own.
 _STATUSES = {types.METHOD_NOT_FOUND: 404, types.MISSING_REQUIRED_CLIENT_CAPABILITY: 400}
+_NAMED_BY_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
 
 
 class _Message(Struct):
@@ -78,7 +79,7 @@ class Exchange:
     def _check_headers(self) -> None:
         if repeated := inbound.find_duplicated_routing_header(self._lines):
             raise MCPError(types.HEADER_MISMATCH, f"The header {repeated} is given twice.")
-        name = "taskId" if self.method.startswith("tasks/") else None
+        name = "taskId" if self.method in _NAMED_BY_TASK else None
         found = inbound.classify_inbound_request(self.whole, headers=self.headers, name_param=name)
         if isinstance(found, inbound.InboundLadderRejection):
             raise MCPError(found.code, found.message, found.data)

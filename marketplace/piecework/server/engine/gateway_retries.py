@@ -9,10 +9,11 @@ Identical requests find each other's tasks by a fingerprint at the start of the 
 """
 
 import asyncio
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from typing import Any, NoReturn
 
@@ -52,7 +53,6 @@ _SHARE_OF_TIME_OUT = 0.7
 _RETRY_LAG_SECONDS = 1.5
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 60
-_ANY_TIME = datetime.max.replace(tzinfo=UTC)
 
 _Earlier = Row[*tuple[Any, ...]]
 _COLUMNS = ("id", "idempotency_key", "status", "adoptions", "created_at", "finished_at")
@@ -134,6 +134,7 @@ class _Order:
         self._submission = submission
         self._unkeyed = unkeyed
         self._has_gone = has_gone
+        self._is_open = True
         self._began_at = loop_seconds()
         self._give_up_at = self._began_at + submission.wait_seconds
 
@@ -143,24 +144,23 @@ class _Order:
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
-        exactly = KeyRange(self._submission.caller.account_id, key, key, _ANY_TIME)
-        is_known = await self._deps.deliveries.has_claimable(exactly)
-        is_resent = is_known and await self._set(key, abandoned_at=_WANTED)
-        keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
         try:
-            task = await self._while_wanted(key, self._submit(key))
+            task = await self._while_wanted(key, self._submit(key, partial(self._on_resent, key)))
         finally:
-            if keeping:
-                keeping.cancel()
+            self._is_open = False
         await self._deliver(key, task)
         return task
 
+    def _on_resent(self, key: str) -> None:
+        self._deps.background.spawn(self._keep_wanted(key))
+
     async def _keep_wanted(self, key: str) -> None:
         """The request that was sent first may only now notice that its client has gone."""
-        while True:
-            await asyncio.sleep(_DISCONNECT_DELAY.total_seconds())
+        await asyncio.sleep(_POLL_SECONDS)
+        while self._is_open:
             with IgnoringOutage():
                 await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=_WANTED)
+            await asyncio.sleep(_DISCONNECT_DELAY.total_seconds())
 
     async def _by_fingerprint(self) -> Task:
         """Repeats if the task that it joined was cancelled, or delivered to another request."""
@@ -186,10 +186,14 @@ class _Order:
                 return task
         raise Conflict("Identical requests keep taking this one's task. Send an idempotency key.")
 
-    def _submit(self, key: str) -> Coroutine[Any, Any, Task]:
+    def _submit(
+        self, key: str, on_replayed: Callable[[], None] | None = None
+    ) -> Coroutine[Any, Any, Task]:
         # A submission that does not wait is not run by this process.
         seconds = self._submission.wait_seconds and max(_POLL_SECONDS, self._seconds_left())
-        keyed = replace(self._submission, idempotency_key=key, wait_seconds=seconds)
+        keyed = replace(
+            self._submission, idempotency_key=key, wait_seconds=seconds, on_replayed=on_replayed
+        )
         return self._deps.intake.submit(keyed)
 
     def _seconds_left(self) -> float:

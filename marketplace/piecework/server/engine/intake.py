@@ -433,6 +433,8 @@ class Intake:
                 "This Idempotency-Key was used for a different request. Use a new key."
             )
         task_id = earlier.task_id or ""
+        if submission.on_replayed:
+            submission.on_replayed()
         if submission.on_accepted:
             submission.on_accepted(task_id)
         return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)

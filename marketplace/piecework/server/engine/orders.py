@@ -55,6 +55,8 @@ class Submission(Struct, frozen=True):
     is_relayed: bool = False
     #: Told the task's id as soon as there is one, before the wait.
     on_accepted: Callable[[str], None] | None = None
+    #: Called, before the wait, if its idempotency key already has a task.
+    on_replayed: Callable[[], None] | None = None
     #: A gateway's digest of what it was sent, which stands in for that of `request`.
     digest: str | None = None
     response: ResponseRecord | None = None

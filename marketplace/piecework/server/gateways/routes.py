@@ -5,6 +5,7 @@ They are ordinary routes, so the API's authentication and rate limits apply to t
 
 import re
 from collections.abc import Awaitable, Callable
+from email.utils import formatdate
 from hashlib import sha256
 from typing import Any
 
@@ -78,6 +79,8 @@ async def get_agent_card(
     card_of = await a2a_card_writer()
     card = wire.encode(card_of(listing, backend))
     headers = {"etag": f'"{sha256(card).hexdigest()}"', "cache-control": "private, max-age=60"}
+    published_at = max(offering.published_at for offering in listing.offerings)
+    headers["last-modified"] = formatdate(published_at.timestamp(), usegmt=True)
     if request.header(b"if-none-match") == headers["etag"]:
         return Response(b"", status_code=304, headers=headers)
     return Response(card, media_type="application/json", headers=headers)

@@ -22,7 +22,7 @@ ENTRIES_PER_TASK = 2
 #: each other share a key, a capability and an agent, which is the worst case for the sums.
 _STEPS = """
     CREATE TEMPORARY TABLE steps ON COMMIT DROP AS
-    SELECT 'task_' || stamp AS task_id, 'step_' || stamp AS id, 'attempt_' || stamp AS attempt_id,
+    SELECT 'task_' || stamp AS task_id, 'step_' || stamp || '_1' AS id, stamp::uuid AS attempt,
            CASE WHEN n % 10 > 0 THEN $1 ELSE 'account_other_' || n / 10 % $6 END AS payer_id,
            CASE WHEN n % 10 > 0 THEN $2 ELSE 'account_other_' || n / 70 % $6 END AS payee_id,
            'key_' || md5((n % 11)::text) AS key_id, 'listing_' || md5((n % 7)::text) AS listing_id,
@@ -42,27 +42,42 @@ _CREDITS = """
     FROM accounts WHERE name LIKE 'other-%'
 """
 _RECORDS = """
-    INSERT INTO tasks (id, account_id, key_id, trace_id, status, revision, "order", state,
-                       created_at, finished_at)
-    SELECT task_id, payer_id, steps.key_id, task_id, status, revision, "order", state, at, at
-    FROM steps, (SELECT * FROM tasks LIMIT 1) AS model;
+    SELECT numbers_for(ARRAY(
+        SELECT DISTINCT unnest(ARRAY[payer_id, payee_id, key_id, listing_id, capability_id])
+        FROM steps
+    ));
 
-    INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
-                          elapsed_ms, tool_calls, charged, input, output, started_at)
-    SELECT steps.task_id, attempt_id, steps.id, payee_id, version_id, steps.capability_id, outcome,
-           elapsed_ms, tool_calls, base + overage, input, output, at
-    FROM steps, (SELECT * FROM attempts LIMIT 1) AS model;
+    CREATE TEMPORARY TABLE numbered ON COMMIT DROP AS
+    SELECT steps.*, number_of(payer_id) AS payer, number_of(payee_id) AS payee,
+           number_of(key_id) AS key, number_of(listing_id) AS listing,
+           number_of(capability_id) AS capability
+    FROM steps ORDER BY at;
 
-    INSERT INTO holds (id, owner_id, amount, spent, released_at)
-    SELECT task_id, payer_id, 2 * base, base + overage, at FROM steps;
+    INSERT INTO payloads (month, task_id, attempt_uuid, input, output)
+    SELECT month, numbered.task_id, CASE WHEN output IS NULL THEN attempt_uuid ELSE attempt END,
+           input, output
+    FROM numbered, (SELECT * FROM payloads ORDER BY task_id LIMIT 2) AS model;
 
-    INSERT INTO charges (id, hold_id, payer_id, payee_id, base, overage, take_basis_points, cut,
-                         charged_at, key_id, listing_id, capability_id)
-    SELECT id, task_id, payer_id, payee_id, base, overage, 1500, cut,
-           at, key_id, listing_id, capability_id
-    FROM steps;
+    INSERT INTO task_rows (id, account_id, key_number, status, revision, payload_month, state,
+                           created_at, finished_at)
+    SELECT task_id, payer_id, key, status, revision, payload_month, state, at, at
+    FROM numbered, (SELECT * FROM task_rows LIMIT 1) AS model;
 
-    SELECT count(post_entries(batch)) FROM (
+    INSERT INTO attempt_rows (task_id, uuid, step_number, seller_number, version_number,
+                              capability_number, outcome, elapsed_ms, tool_calls, charged,
+                              started_at)
+    SELECT numbered.task_id, attempt, 1, payee, version_number,
+           capability, outcome, elapsed_ms, tool_calls, base + overage, at
+    FROM numbered, (SELECT * FROM attempt_rows LIMIT 1) AS model;
+
+    INSERT INTO charge_rows (entry_id, id, payer_number, payee_number, base, overage, cut,
+                             charged_at, take_basis_points, key_number, listing_number,
+                             capability_number)
+    SELECT nextval('entries_id_seq'), id, payer, payee, base, overage, cut, at,
+           1500, key, listing, capability
+    FROM numbered;
+
+    SELECT count(add_to_books(batch)) FROM (
         SELECT array_agg(
             (NULL, kind, id, payer_id, 'wallet', owner_id, book, amount, at)::entries ORDER BY id
         ) AS batch

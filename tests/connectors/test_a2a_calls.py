@@ -196,7 +196,7 @@ async def test_neither_the_credential_nor_the_endpoint_comes_back(seller, custom
     assert "task_failed: Bearer [hidden] at [hidden]" in failed["error"]["detail"]
     assert failed["charge"]["total"] == "0.000000"
     assert paid["output"]["reply"].startswith("Bearer [hidden] at")
-    stored = await sql.fetchval("SELECT string_agg(attempts::text, '') FROM attempts")
+    stored = await sql.fetchval("SELECT string_agg(stored::text, '') FROM full_attempts AS stored")
     assert secret not in stored
     assert secret.encode().hex() not in stored
     assert agent.url not in caplog.text

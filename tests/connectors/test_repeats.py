@@ -7,6 +7,7 @@ import sys
 import pytest
 from aiohttp import web
 
+from piecework.server.db.compression import compress, decompress
 from tests.connectors.test_bridge import bridge, until_logged
 from tests.connectors.test_mcp_calls import older_server
 from tests.harness import FAST_TIMERS, attempts, capability, eventually, manifest
@@ -127,9 +128,9 @@ async def test_an_adopted_step_is_not_sent_again(
         await eventually(lambda: bank.payments)
         await market.stop()
         if is_from_last_release:
-            state = json.loads(await sql.fetchval("SELECT state FROM tasks"))
+            state = json.loads(decompress(await sql.fetchval("SELECT state FROM tasks")))
             assert state["steps"][0].pop("exposed")
-            await sql.execute("UPDATE tasks SET state = $1", json.dumps(state).encode())
+            await sql.execute("UPDATE tasks SET state = $1", compress(json.dumps(state).encode()))
         bank.may_drop.set()
         other = await deployment.start(secret_key=SECRET_KEY, **FAST_TIMERS)
         task = await customer.at(other).wait_for(task)

@@ -22,6 +22,10 @@ IS_WAITING = (
 )
 
 
+def is_no_partition(name, kind, _parents):
+    return not (kind == "table" and name.startswith("payloads_"))
+
+
 async def upgrade(database):
     async with database.transaction() as connection:
         await schema.upgrade(connection)
@@ -29,7 +33,8 @@ async def upgrade(database):
 
 async def test_migrations_started_together_reach_the_declared_tables(new_database):
     def differences(connection):
-        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        options = {"compare_server_default": True, "include_name": is_no_partition}
+        context = MigrationContext.configure(connection, opts=options)
         return compare_metadata(context, [tables.metadata, books.metadata])
 
     async with new_database("template0") as url, reachable(url) as database:

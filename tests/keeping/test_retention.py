@@ -8,6 +8,7 @@ import pytest
 
 from piecework import Agent, AsyncClient, Context
 from piecework.server import retention
+from piecework.server.db.compression import decompress
 from tests.cli.terminal import says
 from tests.harness import capability, eventually, failure, never, ok, problem, statuses
 from tests.harness.browsers import reading
@@ -26,8 +27,11 @@ async def marked_columns(sql):
     found = set()
     for (table,) in await sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
         for row in await sql.fetch(f"TABLE {table}"):
-            found |= {f"{table}.{name}" for name, value in row.items() if MARK in str(value)}
-    return found
+            values = dict(row) | (
+                {"state": decompress(row["state"])} if table == "task_rows" else {}
+            )
+            found |= {f"{table}.{name}" for name, value in values.items() if MARK in str(value)}
+    return {name for name in found if not name.startswith("payloads_")}
 
 
 async def books_of(market, customer, tasks):
@@ -93,7 +97,7 @@ async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp
         tasks = await leave_marks_everywhere(market, seller, customer, model)
     other, books = await deployment.start(clock), await books_of(market, customer, tasks)
     everywhere = {
-        *("tasks.order", "tasks.state", "attempts.input", "attempts.output", "attempts.diagnosis"),
+        *("task_rows.state", "payloads.input", "payloads.output", "payloads.diagnosis"),
         *("replies.reply", "quotes.proposal", "deliveries.body", "files.name", "notes.content"),
         *("notes.terms", "notes.conversation", "conversations.state", "conversations.name"),
     }
@@ -107,7 +111,13 @@ async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp
     await asyncio.gather(market.inner.retention.erase_old(), other.inner.retention.erase_old())
     await market.inner.file_access.file_store.clear()
 
+    readable = 'SELECT "order" FROM tasks UNION SELECT coalesce(input, output) FROM full_attempts'
+    assert [value for (value,) in await sql.fetch(readable)] == [None]
+    assert await marked_columns(sql) <= {"payloads.input"}
+    clock.ahead = timedelta(days=62)
+    await market.inner.retention.erase_old()
     assert (await marked_columns(sql), on_disk(tmp_path)) == (set(), set())
+    clock.ahead = timedelta(days=30, minutes=1)
     assert await books_of(market, customer, tasks) == books
     for task in tasks:
         left = await customer.read(f"/v1/tasks/{task['id']}")

@@ -1,14 +1,17 @@
 """The audit against sabotage."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import asyncpg
 import pytest
 
 from piecework.server.db.database import reachable
 from piecework.server.tasks.audit import TASK_RULES
+from piecework_metering import seals
 from piecework_metering.audit import audit
-from tests.harness import OPERATOR_KEY, failure, ok, problem
+from tests.harness import OPERATOR_KEY, eventually, failure, ok, problem
+from tests.harness.clocks import SetClock
 from tests.harness.servers import PIECEWORK, clean_environment
 
 SABOTAGE = {
@@ -27,7 +30,7 @@ SABOTAGE = {
     "DELETE FROM tasks": "not part of a task of the account that paid",
     "DELETE FROM credits": "should be 0.000000",
     "UPDATE tasks SET finished_at = NULL, owner = NULL": "does not agree with its task",
-    "UPDATE attempts SET outcome = 'rejected'": "its attempts earned 0.000000",
+    "UPDATE attempt_rows SET outcome = 'rejected'": "its attempts earned 0.000000",
     "UPDATE wallets SET cut = 0": "the cut of account_",
     "UPDATE budgets SET spent = 0": "(spent) stands at 0.000000",
     "UPDATE waivers SET used = 1": "counts 1 calls, but there are 0",
@@ -88,3 +91,48 @@ async def test_the_audit_command_exits_with_1_on_a_difference(deployment, market
     for environment in (over_http, {"PIECEWORK_DATABASE_URL": deployment.database_url}):
         text, code = await run_audit(**environment)
         assert (code, "stands at 2.000000, but its entries add up to 1.000000" in text) == (1, True)
+
+
+async def test_an_audit_starts_from_a_sealed_month_and_a_full_one_checks_the_seal(deployment, sql):
+    now = datetime.now(UTC)
+    market = await deployment.start(clock := SetClock(now - timedelta(days=70)))
+    seller, customer = await market.account("acme"), await market.account("alice", "5.00")
+    await seller.sell(ok(word_count=3))
+    old, _ = await customer.task(), await customer.task()
+    clock.set(now)
+    await customer.task()
+
+    async def is_sealed():
+        await market.inner.reports.seal_month()
+        return await sql.fetch("TABLE seals")
+
+    is_summed = "SELECT max(id) <= (SELECT through FROM summed) FROM all_entries"
+    await eventually(lambda: sql.fetchval(is_summed), seconds=30)
+    await sql.execute("UPDATE wallets SET balance = balance + 1")
+    assert not await is_sealed()
+    await sql.execute("UPDATE wallets SET balance = balance - 1")
+    assert len(await is_sealed()) == len(await is_sealed()) == 1
+    await market.operator.send(f"/v1/tasks/{old['id']}/refunds", {"reason": "Goodwill"})
+    quick = await market.operator.read("/v1/audit", params={"from_seal": "true"})
+    assert quick["sealed_until"]
+    assert quick | {"sealed_until": None} == await market.audit()
+
+    sealed = "entry_id = (SELECT through FROM seals)"
+    later = "entry_id > (SELECT through FROM seals)"
+    for statement, found_from_seal, complaint in [
+        (
+            f"UPDATE charge_rows SET payee_number = payer_number WHERE {sealed}",
+            False,
+            "was sealed as",
+        ),
+        (f"UPDATE charge_rows SET base = base + 1 WHERE {later}", True, "attempts earned"),
+        ("UPDATE sealed_sums SET amount = amount + 1", True, "was sealed as"),
+    ]:
+        async with market.inner.database.transaction() as connection:
+            await connection.exec_driver_sql("SET LOCAL session_replication_role = replica")
+            await connection.exec_driver_sql(statement)
+            since_seal = await audit(connection, TASK_RULES, await seals.latest(connection))
+            whole = await audit(connection, TASK_RULES)
+            await connection.rollback()
+        assert since_seal.ok is not found_from_seal, statement
+        assert complaint in " ".join(whole.problems), statement

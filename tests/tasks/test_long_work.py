@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiohttp import web
 
+from piecework.server.db.compression import decompress
 from piecework_schemas import limits
 from tests.harness import (
     FAST_TIMERS,
@@ -50,10 +51,12 @@ def post(market, call, body=None, token=None, **options):
 
 async def deferred(sql, agent, count=1):
     """The agent's last call, once its 202 is on record."""
-    query = "SELECT count(*) FROM tasks WHERE convert_from(state, 'UTF8') LIKE '%result_due%'"
 
     async def is_recorded():
-        return len(agent.calls) >= count and await sql.fetchval(query)
+        if len(agent.calls) < count:
+            return False
+        states = await sql.fetch("SELECT state FROM tasks")
+        return any(b"result_due" in decompress(state) for (state,) in states)
 
     await eventually(is_recorded)
     return agent.calls[-1]

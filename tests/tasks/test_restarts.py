@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from piecework import Agent
+from piecework.server.db.compression import decompress
 from tests.harness import FAST_TIMERS, attempts, eventually, ok
 from tests.harness.clocks import SetClock, SkippingClock
 from tests.harness.endpoints import never
@@ -104,8 +105,12 @@ async def test_after_a_crash_a_run_counts_until_its_owners_last_renewal(deployme
     seller, customer = await market.account("acme"), await market.account("alice", "100")
     agent = await seller.sell(never, price=BY_THE_SECOND)
     task = await customer.task(wait=0)
-    sent = "SELECT state FROM tasks WHERE convert_from(state, 'UTF8') LIKE '%first_at%'"
-    state = await eventually(lambda: sql.fetchval(sent))
+
+    async def once_sent():
+        stored = await sql.fetchval("SELECT state FROM tasks")
+        return b"first_at" in decompress(stored) and stored
+
+    state = await eventually(once_sent)
     await market.stop()
     # What a crash leaves: the state from before the handover, and a lease that has run out.
     await sql.execute("UPDATE tasks SET state = $1, owner = 'dead'", state)

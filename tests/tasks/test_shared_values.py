@@ -8,6 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from piecework.server.admission.checker import Checker
+from piecework.server.db.compression import decompress
 from piecework_schemas import limits
 from tests.harness import attempts, capability, eventually, failure, never, ok
 from tests.harness.instances import raw_instance
@@ -31,10 +32,10 @@ def answer(call):
 
 async def copies(sql):
     documents = await sql.fetch(
-        """SELECT "order" FROM tasks UNION ALL SELECT state FROM tasks
-        UNION ALL SELECT input FROM attempts UNION ALL SELECT output FROM attempts
+        """SELECT input FROM payloads UNION ALL SELECT output FROM payloads
         UNION ALL SELECT proposal FROM quotes"""
     )
+    documents += [(decompress(state),) for (state,) in await sql.fetch("SELECT state FROM tasks")]
     return sum(stored.count(MARK.encode()) for (stored,) in documents if stored)
 
 
@@ -104,7 +105,7 @@ async def test_items_and_gathered_results_are_traced_from_their_one_copy(sql, se
     texts = [page["body"] for page in pages] + shouted
     expected = [{"text": text} for text in texts] + [{"pages": shouted}]
     assert sorted(await traced_inputs(customer, task), key=str) == sorted(expected, key=str)
-    assert await sql.fetchval("SELECT max(octet_length(input)) FROM attempts") < 100
+    assert await sql.fetchval("SELECT max(octet_length(input)) FROM full_attempts") < 100
 
 
 async def test_the_next_owner_finds_it(deployment, sql, market, seller, customer):
@@ -132,7 +133,7 @@ async def test_a_fan_outs_checks_are_stored_once_and_apply_to_every_item(sql, se
     task = await customer.task(workflow=workflow, input={"texts": QUESTIONS, "text": "Hm."})
 
     assert [len(step["flags"]) for step in task["steps"][1:]] == [1] * len(QUESTIONS)
-    assert (await sql.fetchval("SELECT state FROM tasks")).count(MARK.encode()) == 1
+    assert decompress(await sql.fetchval("SELECT state FROM tasks")).count(MARK.encode()) == 1
 
 
 @pytest.mark.parametrize(("last_row", "status"), [(0, "completed"), ("0", "failed")])

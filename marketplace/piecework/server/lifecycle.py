@@ -107,6 +107,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.renewals.start(background)
     market.price_rises.start(background)
     market.statements.start(background)
+    market.reports.start(background)
     market.alerts.start(background)
     market.checker_payments.start(background)
     market.cross_checks.start(background)

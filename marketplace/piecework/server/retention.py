@@ -2,14 +2,14 @@
 
 Erasure removes every copy of the task's input and output, and keeps its steps and its receipt. An
 old task also keeps its labels, so that past spending can still be attributed. Ids sort by time, so
-old tasks are found along the primary key, from a watermark that only advances.
+old tasks are found along the primary key, from a watermark that only advances. The views
+show no payloads behind it, so most tasks expire unwritten, and leave the disk with their month.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from msgspec.structs import replace
 from sqlalchemy import (
     Column,
     ColumnElement,
@@ -36,10 +36,12 @@ from piecework.server.db.tables.batches import batch_rows, batches
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import (
-    attempts,
+    KEPT,
     conversations,
+    expiries,
     failed_undos,
     notes,
+    payloads,
     quotes,
     replies,
     spared_tasks,
@@ -50,16 +52,17 @@ from piecework.server.files.file_store import FileStore, delete_results
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import customer_data, turns
 from piecework.server.shared_settings import SettingsStore
-from piecework.server.tasks import queries
+from piecework.server.tasks import packing, payload_months, queries
 from piecework.server.tasks.probes import ITS_TASK
-from piecework.server.tasks.state import StepState, TaskState
+from piecework.server.tasks.state import TaskState
 from piecework.server.webhooks import outbox
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
-from piecework_schemas.tasks import Problem, Task
+from piecework_schemas.tasks import Task
 
 _TaskRow = Row[*tuple[Any, ...]]
+_Stored = tuple[_TaskRow, TaskState]
 
 #: A task is evidence while it has an open contest or an unresolved failed undo.
 _IS_EVIDENCE = exists().where(
@@ -67,7 +70,7 @@ _IS_EVIDENCE = exists().where(
 ) | tasks.c.id.in_(select(failed_undos.c.task_id).where(failed_undos.c.resolved_at.is_(None)))
 
 _STORE = text("""
-    UPDATE tasks SET "order" = NULL, state = new.state
+    UPDATE tasks SET payload_month = NULL, state = new.state
     FROM unnest(CAST(:ids AS text[]), CAST(:states AS bytea[])) AS new (id, state)
     WHERE tasks.id = new.id
 """)
@@ -76,6 +79,11 @@ _DELETE_LABEL = text("""
     WHERE account_id = :account AND key = :name AND value = :text AND task_id = :task
 """)
 _ESTIMATE_KEPT = timedelta(hours=limits.BATCH_ESTIMATE_HOURS)
+#: A server whose clock was wrong may have opened tasks behind the watermark. They are in `KEPT`.
+_SPARE_BACKDATED = text("""
+    INSERT INTO spared_tasks SELECT DISTINCT task_id FROM payloads_kept
+    WHERE task_id <= :through ON CONFLICT DO NOTHING
+""")
 _SWEEP_SECONDS = 60
 _WITHDRAWN_SECONDS = 5
 _TASKS_AT_ONCE = 200
@@ -179,14 +187,27 @@ class Retention:
         days = shared.current.retention_days
         # A shorter period would destroy the evidence for contests that may still come.
         cutoff = now - max(timedelta(days=days), CONTEST_PERIOD)
-        sweep, more = _Sweep(now, cutoff), bool(days)
-        # An operator who has mistyped the period can stop the sweep by correcting it.
-        while more and days == shared.current.retention_days:
-            async with self._database.transaction() as connection:
-                more = await sweep.take_batch(connection)
-        is_limited = days and days == shared.current.retention_days
+
+        def is_limited() -> bool:
+            """An operator who has mistyped the period can stop the sweep by correcting it."""
+            return 0 < days == shared.current.retention_days
+
+        if is_limited():
+            await expire(self._database, now, cutoff, is_limited)
         async with self._database.connection() as connection:
-            await _delete_old_batches(connection, now, cutoff if is_limited else None)
+            await _delete_old_batches(connection, now, cutoff if is_limited() else None)
+        await payload_months.make_ahead(self._database, now)
+
+
+async def expire(
+    database: Database, now: datetime, cutoff: datetime, should_go_on: Callable[[], bool]
+) -> None:
+    """Erase the tasks that finished by `cutoff`, and drop the months that then hold no others."""
+    sweep, more = _Sweep(now, cutoff), True
+    while more and should_go_on():
+        async with database.transaction() as connection:
+            more = await sweep.take_batch(connection)
+    await payload_months.drop_expired(database, cutoff)
 
 
 async def _delete_old_batches(
@@ -229,10 +250,13 @@ class _Sweep:
         mark = select(tasks_erased.c.through).with_for_update(skip_locked=True)
         if (through := await connection.scalar(mark)) is None:
             return False
+        if not self._last_spared:
+            await connection.execute(_SPARE_BACKDATED, {"through": through})
         return await self._revisit(connection) or await self._advance(connection, through)
 
     async def _revisit(self, connection: AsyncConnection) -> bool:
         if ids := await self._old_ids(connection, spared_tasks.c.task_id, self._last_spared):
+            await self._erase_conversations(connection, ids)
             gone = set(ids).difference(await self._erase(connection, ids))
             await connection.execute(
                 delete(spared_tasks).where(among(spared_tasks.c.task_id, gone))
@@ -242,9 +266,13 @@ class _Sweep:
 
     async def _advance(self, connection: AsyncConnection, through: str) -> bool:
         if ids := await self._old_ids(connection, tasks.c.id, through):
-            if spared := await self._erase(connection, ids):
+            rest = set(ids).difference(await self._let_expire(connection, ids))
+            await self._erase_conversations(connection, ids)
+            if spared := await self._erase(connection, rest):
+                await payload_months.keep(connection, spared)
                 await connection.execute(insert(spared_tasks), [{"task_id": id} for id in spared])
             await connection.execute(update(tasks_erased).values(through=ids[-1]))
+            await connection.execute(insert(expiries).values(through=ids[-1], expired_at=self._now))
             self._last_spared = ids[-1]
         return len(ids) == _TASKS_AT_ONCE
 
@@ -254,15 +282,27 @@ class _Sweep:
         old = select(id).where(id > after, id < new_id("task", self._cutoff))
         return (await connection.scalars(old.order_by(id).limit(_TASKS_AT_ONCE))).all()
 
-    async def _erase(self, connection: AsyncConnection, ids: Sequence[str]) -> Sequence[str]:
+    async def _let_expire(self, connection: AsyncConnection, ids: Sequence[str]) -> list[str]:
+        """Return those that the watermark alone hides: their rows need not be rewritten."""
+        is_old, is_in_month = tasks.c.finished_at <= self._cutoff, tasks.c.payload_month != KEPT
+        which = and_(among(tasks.c.id, ids), is_old, is_in_month)
+        # A lock is a write too, so it is taken only where a contest may be opening.
+        await _lock(connection, which & (tasks.c.finished_at > self._now - 2 * CONTEST_PERIOD))
+        found = await _erasable(connection, which)
+        plain = [(row, state) for row, state in found if not packing.has_text_to_erase(state)]
+        await _erase_copies(connection, plain, self._now)
+        return [row.id for row, _ in plain]
+
+    async def _erase(self, connection: AsyncConnection, ids: Collection[str]) -> Sequence[str]:
         """Return the tasks to revisit.
 
         An erased one is revisited until its conversation is old too.
         """
+        if not ids:
+            return []
         these, is_old = among(tasks.c.id, ids), tasks.c.finished_at <= self._cutoff
         await erase_tasks(connection, these & is_old, self._now)
-        await self._erase_conversations(connection, ids)
-        waiting = or_(tasks.c.order.is_not(None), ~is_old)
+        waiting = or_(tasks.c.payload_month.is_not(None), ~is_old)
         return (await connection.scalars(select(tasks.c.id).where(these, waiting))).all()
 
     async def _erase_conversations(self, connection: AsyncConnection, ids: Sequence[str]) -> None:
@@ -279,17 +319,18 @@ async def erase_tasks(
     connection: AsyncConnection, which: ColumnElement[bool], now: datetime
 ) -> Sequence[_TaskRow]:
     """Erase and return those of these tasks that have finished and are not kept as evidence."""
-    if not (rows := await _locked(connection, which)):
-        return rows
-    ids = [row.id for row in rows]
-    states = [_erased_state(wire.load(row.state, TaskState), now) for row in rows]
-    await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
-    emptied = update(attempts).values(input=None, output=None, diagnosis=None, log=None)
-    await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
-    await _erase_replies(connection, states)
-    await _erase_copies(connection, rows, now)
-    await withdraw_probes(connection, ids, now)
-    return rows
+    stored = and_(which, tasks.c.finished_at.is_not(None), tasks.c.payload_month.is_not(None))
+    # Lock first and read afterwards, so that a contest opened under a task's lock is seen.
+    if not (
+        found := await _erasable(connection, among(tasks.c.id, await _lock(connection, stored)))
+    ):
+        return []
+    ids = [row.id for row, _ in found]
+    states = [packing.pack(packing.erased(state, row.expired_at or now)) for row, state in found]
+    await connection.execute(_STORE, {"ids": ids, "states": states})
+    await connection.execute(delete(payloads).where(among(payloads.c.task_id, ids)))
+    await _erase_copies(connection, found, now)
+    return [row for row, _ in found]
 
 
 async def erase_labels(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
@@ -330,13 +371,15 @@ async def _erase_withdrawn(
         await connection.execute(delete(probes).where(among(probes.c.id, [row.id for row in rows])))
 
 
-async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[_TaskRow]:
-    """Lock first and read afterwards, so that a contest opened under a task's lock is seen."""
-    whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
-    locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
-    ids = (await connection.scalars(locking)).all()
-    found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
-    return (await connection.execute(found.where(among(tasks.c.id, ids), ~_IS_EVIDENCE))).all()
+async def _lock(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[str]:
+    locking = select(tasks.c.id).where(which).order_by(tasks.c.id).with_for_update()
+    return (await connection.scalars(locking)).all()
+
+
+async def _erasable(connection: AsyncConnection, which: ColumnElement[bool]) -> list[_Stored]:
+    query = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at", "expired_at"])
+    rows = await connection.execute(query.where(which, ~_IS_EVIDENCE))
+    return [(row, packing.unpack(row.state)) for row in rows]
 
 
 async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:
@@ -345,9 +388,10 @@ async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -
     await connection.execute(delete(replies).where(among(replies.c.step_id, asked)))
 
 
-async def _erase_copies(
-    connection: AsyncConnection, rows: Sequence[_TaskRow], now: datetime
-) -> None:
+async def _erase_copies(connection: AsyncConnection, found: list[_Stored], now: datetime) -> None:
+    if not (rows := [row for row, _ in found]):
+        return
+    await _erase_replies(connection, [state for _, state in found])
     ids, customer_ids = [row.id for row in rows], {row.account_id for row in rows}
     quote_ids = [row.quote_id for row in rows if row.quote_id]
     await connection.execute(delete(quotes).where(among(quotes.c.id, quote_ids)))
@@ -358,24 +402,4 @@ async def _erase_copies(
     await connection.execute(emptied.where(among(batch_rows.c.task_id, ids)))
     await delete_results(connection, ids, now)
     await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
-
-
-def _erased_state(state: TaskState, now: datetime) -> TaskState:
-    steps = [_erased_step(step) for step in state.steps]
-    return replace(state, steps=steps, error=_erased_problem(state.error), erased_at=now)
-
-
-def _erased_step(step: StepState) -> StepState:
-    """Details and flags are erased too, because they quote agents' text and customers' checks."""
-    shown = replace(
-        step.shown,
-        attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
-        flags=[],
-        error=_erased_problem(step.shown.error),
-    )
-    plan = replace(step.plan, when=None, checks={})
-    return StepState(plan=plan, shown=shown, item=step.item, is_second=step.is_second)
-
-
-def _erased_problem(problem: Problem | None) -> Problem | None:
-    return problem and Problem(problem.code, "The details were erased.")
+    await withdraw_probes(connection, ids, now)

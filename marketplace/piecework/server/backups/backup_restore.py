@@ -25,6 +25,7 @@ from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import leases, tasks
 from piecework.server.files.access import open_storage
 from piecework.server.files.storage import Storage
+from piecework.server.tasks import payload_months
 from piecework.server.tasks.audit import audit_books
 from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import Conflict
@@ -57,7 +58,11 @@ class BackupResult(Struct):
 
 async def back_up(site: Installation, target: IO[bytes]) -> BackupResult:
     storage = await open_storage(site.home, site.files_url)
-    async with reachable(site.database_url) as database, database.snapshot() as connection:
+    async with (
+        reachable(site.database_url) as database,
+        payload_months.holding_all(database),
+        database.snapshot() as connection,
+    ):
         await connection.execute(_NO_IDLE_TIMEOUT)
         label = await _label(connection)
         snapshot = (await connection.execute(select(func.pg_export_snapshot()))).scalar_one()

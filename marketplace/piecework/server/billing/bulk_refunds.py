@@ -27,7 +27,7 @@ from piecework.server.db.tables.quarantines import bulk_refunds
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import pace
-from piecework.server.tasks.state import TaskState
+from piecework.server.tasks import packing
 from piecework_metering import ledger, refunds
 from piecework_metering.refunds import Sales
 from piecework_metering.subscriptions import lifecycle, periods
@@ -199,9 +199,9 @@ class BulkRefunds:
         for refund in made:
             await pace()
             task = stored[refund.task_id]
-            state = wire.load(task.state, TaskState)
+            state = packing.unpack(task.state)
             state.refunded += refund.amount
-            changed.append({"task": task.id, "new": wire.encode(state)})
+            changed.append({"task": task.id, "new": packing.pack(state)})
             settled += [refund] if state.refunded == state.spent else []
             await self._context.webhooks.emit(connection, task.account_id, "task.refunded", refund)
         if changed:

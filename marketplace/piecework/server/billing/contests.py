@@ -18,13 +18,14 @@ from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.market import accounts, versions
 from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.tasks import packing
 from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import TaskState
 from piecework.server.webhooks.events import Webhooks
 from piecework_metering.tables import charges
 from piecework_routing.accuracy.evidence import Finding
 from piecework_routing.reputation.opinions import COMPLAINTS_PER_DISPUTE
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
@@ -58,7 +59,7 @@ class Contests:
                 task_id=task_id,
                 account_id=caller.account_id,
                 reason=reason,
-                charged=_still_charged(wire.load(task.state, TaskState)),
+                charged=_still_charged(packing.unpack(task.state)),
                 status="open",
                 opened_at=now,
             )
@@ -83,7 +84,7 @@ class Contests:
             if isinstance(verdict, RefundRequest):
                 refund = await self._refunds.refund_in(connection, caller, found.task_id, verdict)
                 values = {"status": "upheld", "refunded": int(refund.amount)}
-                steps = step_ids(wire.load(task.state, TaskState), verdict.step)
+                steps = step_ids(packing.unpack(task.state), verdict.step)
                 await _complain_of(change, steps, context.clock.now())
                 await _find_wrong(connection, found.task_id, steps, context.clock.now())
             values |= {"decision": verdict.reason, "decided_at": context.clock.now()}
@@ -179,7 +180,7 @@ async def contestable_until(
         tasks.c.order.is_not(None),
         ~exists().where(contests.c.task_id == tasks.c.id),
     )
-    states = [(wire.load(state, TaskState), end) for state, end in await connection.execute(query)]
+    states = [(packing.unpack(state), end) for state, end in await connection.execute(query)]
     ends = [end + CONTEST_PERIOD for state, end in states if state.spent > state.refunded]
     return max(ends, default=None)
 

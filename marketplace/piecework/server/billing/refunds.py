@@ -10,7 +10,7 @@ from piecework.server.accounts.authentication import digest
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.db.tables.tasks import tasks
-from piecework.server.tasks import queries
+from piecework.server.tasks import packing, queries
 from piecework.server.tasks.state import TaskState
 from piecework_metering import refunds
 from piecework_metering.refunds import ChargeRefund
@@ -44,7 +44,7 @@ class Refunds:
         idempotency_key: str | None = None,
     ) -> Refund:
         now, task = self._context.clock.now(), await finished_task(connection, caller, task_id)
-        state = wire.load(task.state, TaskState)
+        state = packing.unpack(task.state)
         reversal = ChargeRefund(
             id=f"refund_{digest(idempotency_key).hex()}"
             if idempotency_key
@@ -60,7 +60,7 @@ class Refunds:
         refund = await refunds.refund(connection, reversal, now)
         state.refunded += refund.amount
         this = update(tasks).where(tasks.c.id == task_id)
-        await connection.execute(this.values(state=wire.encode(state)))
+        await connection.execute(this.values(state=packing.pack(state)))
         await self._context.webhooks.emit(connection, task.account_id, "task.refunded", refund)
         return refund
 

@@ -23,13 +23,14 @@ END $$;
 -- with no task, and what its wallet and its tightest budget have left, if its hold does not fit.
 -- `days` has the date of each task that has labels, in its account's time zone, or is null.
 CREATE OR REPLACE FUNCTION open_tasks(
-    task_rows json, orders bytea[], states bytea[],
+    task_json json, orders bytea[], states bytea[],
     ceilings bigint[], key_budget_ids text[], budget_rows json, reservation_rows json, days date[]
 ) RETURNS TABLE (task_id text, task_digest text, available bigint, budget_left bigint, budget_id text)
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_json));
     caps budgets[] := ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows));
+    numbers jsonb := numbers_for(ARRAY(SELECT key_id FROM unnest(batch)));
     wanted holds[];
     placed text[];
 BEGIN
@@ -47,8 +48,9 @@ BEGIN
         WHERE (SELECT true FROM tasks WHERE tasks.id = asked.id) IS NULL
           AND (idempotency_key IS NULL OR turn = 1 AND (
               SELECT true FROM tasks
-              WHERE tasks.account_id = asked.account_id
-                AND tasks.idempotency_key = asked.idempotency_key
+              WHERE key_digest(tasks.account_id, tasks.idempotency_key)
+                    = key_digest(asked.account_id, asked.idempotency_key)
+                AND tasks.idempotency_key IS NOT NULL
           ) IS NULL)
         ORDER BY ordinality
     );
@@ -69,15 +71,28 @@ BEGIN
         wanted, caps, ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows))
     );
 
-    INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
-                       hired_by, status, owner, revision, "order", state, created_at,
-                       a2a_listing, a2a_context, metadata, conversation, turn)
-    SELECT id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
-           hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at,
-           a2a_listing, a2a_context, metadata, conversation,
+    -- One statement chooses the partition and fills it, so that it cannot be dropped in between.
+    -- A task that is dated in the past could expire unseen while it is stored, so it gets none.
+    WITH opened AS (
+        SELECT *, coalesce((
+            SELECT month FROM payload_months
+            WHERE id >= first_id AND id < end_id AND id > (SELECT through FROM tasks_erased)
+              AND created_at > now() - interval '1 day'
+        ), 0) AS month
+        FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed)
+    ), orders_stored AS (
+        INSERT INTO payloads (month, task_id, attempt_uuid, input)
+        SELECT month, id, '00000000-0000-0000-0000-000000000000', orders[ordinality] FROM opened
+    )
+    INSERT INTO task_rows (id, account_id, key_number, idempotency_key, request_hash, quote_id,
+                           root_id, hired_by, status, owner, revision, payload_month, state,
+                           created_at, a2a_listing, a2a_context, metadata, conversation, turn)
+    SELECT id, account_id, numbers[key_id]::integer, idempotency_key, decode(request_digest, 'hex'),
+           quote_id, nullif(trace_id, id), hired_by, status, owner, 0, month, states[ordinality],
+           created_at, a2a_listing, a2a_context, metadata, conversation,
            -- A task that asks for its number fails on the unique index if another has taken it.
            CASE WHEN conversation IS NOT NULL THEN coalesce(turn, next_turn(batch[:ordinality], placed)) END
-    FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);
+    FROM opened;
     IF days IS NOT NULL THEN
         INSERT INTO task_labels (account_id, key, value, task_id)
         SELECT account_id, key, value, id FROM unnest(batch), jsonb_each_text(metadata)
@@ -101,7 +116,8 @@ BEGIN
         UNION ALL
         SELECT id, request_digest FROM tasks
         WHERE asked.id <> ALL(placed)
-          AND account_id = asked.account_id AND idempotency_key = asked.idempotency_key
+          AND key_digest(account_id, idempotency_key) = key_digest(asked.account_id, asked.idempotency_key)
+          AND idempotency_key IS NOT NULL
         LIMIT 1
     ) AS earlier ON true
     LEFT JOIN LATERAL (
@@ -118,52 +134,62 @@ END $$;
 -- Returns the tasks whose progress is now stored.
 CREATE OR REPLACE FUNCTION advance_tasks(
     process text,
-    task_rows json, states bytea[],
-    attempt_rows json, inputs bytea[], outputs bytea[],
-    charge_rows json
+    task_json json, states bytea[],
+    attempt_json json, inputs bytea[], outputs bytea[],
+    charge_json json
 ) RETURNS text[]
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_json));
+    tried full_attempts[] := ARRAY(SELECT json_populate_recordset(NULL::full_attempts, attempt_json));
+    earned charges[] := ARRAY(SELECT json_populate_recordset(NULL::charges, charge_json));
+    -- `settle` numbers the payers too. All accounts are added at once, or two batches could deadlock.
+    numbers jsonb := numbers_for(ARRAY(
+        SELECT unnest(ARRAY[seller_id, version_id, capability_id]) FROM unnest(tried)
+        UNION ALL SELECT payer_id FROM unnest(earned)
+    ));
     advanced text[];
     finished text[];
 BEGIN
     WITH changed AS (
-        UPDATE tasks
+        UPDATE task_rows AS tasks
         SET status = new.status, revision = new.revision, finished_at = new.finished_at,
-            state = states[new.ordinality]
+            state = states[new.ordinality], owner = CASE WHEN new.finished_at IS NULL THEN process END
         FROM unnest(batch) WITH ORDINALITY AS new
         -- The owner is compared in a way that no index serves: only the key is selective.
         WHERE tasks.id = new.id AND tasks.owner IS NOT DISTINCT FROM process
           AND tasks.revision = new.revision - 1
-        RETURNING tasks.id, tasks.finished_at
+        RETURNING tasks.id, tasks.finished_at, tasks.payload_month
+    ), ended AS (
+        SELECT attempt.*, uuid_of(attempt.id) AS bits, payload_month
+        FROM unnest(tried) WITH ORDINALITY AS attempt JOIN changed ON changed.id = task_id
+    ), attempts_stored AS (
+        INSERT INTO attempt_rows (task_id, uuid, step_number, seller_number, version_number,
+                                  capability_number, outcome, elapsed_ms, tool_calls, charged, started_at)
+        SELECT task_id, bits, split_part(step_id, '_', 3)::integer, numbers[seller_id]::integer,
+               numbers[version_id]::integer, numbers[capability_id]::integer,
+               outcome, elapsed_ms, tool_calls, charged, started_at
+        FROM ended
+    ), payloads_stored AS (
+        INSERT INTO payloads (month, task_id, attempt_uuid, input, input_origins, output, diagnosis, log)
+        SELECT payload_month, task_id, bits, inputs[ordinality], input_origins, outputs[ordinality],
+               diagnosis, log
+        FROM ended
     )
     SELECT coalesce(array_agg(id), '{}'),
            coalesce(array_agg(id) FILTER (WHERE finished_at IS NOT NULL), '{}')
     INTO advanced, finished FROM changed;
 
-    INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
-                          elapsed_ms, tool_calls, charged, diagnosis, input, output, started_at,
-                          input_origins, log)
-    SELECT task_id, id, step_id, seller_id, version_id, capability_id, outcome, elapsed_ms,
-           tool_calls, charged, diagnosis, inputs[ordinality], outputs[ordinality], started_at,
-           input_origins, log
-    FROM json_populate_recordset(NULL::attempts, attempt_rows) WITH ORDINALITY
-    WHERE task_id = ANY(advanced);
-
     PERFORM settle(
-        ARRAY(
-            SELECT charge FROM json_populate_recordset(NULL::charges, charge_rows) AS charge
-            WHERE hold_id = ANY(advanced)
-        ),
-        finished
+        ARRAY(SELECT charge FROM unnest(earned) AS charge WHERE hold_id = ANY(advanced)), finished
     );
 
     IF cardinality(advanced) = cardinality(batch) THEN
         RETURN advanced;
     END IF;
+    -- A finished task has no owner, but no two owners ever write the same revision.
     RETURN ARRAY(
         SELECT tasks.id FROM unnest(batch) AS new JOIN tasks USING (id, revision)
-        WHERE tasks.owner IS NOT DISTINCT FROM process
+        WHERE tasks.owner IS NOT DISTINCT FROM process OR tasks.finished_at IS NOT NULL
     );
 END $$;

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from piecework.server.counters import BatchCounts
 from piecework.server.db.database import Database
 from piecework.server.db.group_commit import CommitLock, GroupCommit
+from piecework.server.db.tables.tasks import IS_FINGERPRINT
 from piecework.server.jobs import BackgroundJobs
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
 #: How many of the latest identical orders are looked at.
 EARLIER_TASKS = 50
 
-_HAS_CLAIMABLE = """
+_HAS_CLAIMABLE = f"""
     SELECT EXISTS (
         SELECT FROM (
             SELECT delivered, abandoned_at, adoptions, created_at, finished_at FROM tasks
-            WHERE account_id = asked.account_id
+            WHERE account_id = asked.account_id AND {IS_FINGERPRINT}
               AND idempotency_key BETWEEN asked.first_key AND asked.last_key
             ORDER BY idempotency_key DESC LIMIT $6
         ) AS earlier
@@ -33,7 +34,7 @@ _HAS_CLAIMABLE = """
     FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[])
         WITH ORDINALITY AS asked (account_id, first_key, last_key, made_before, finished_after)
     ORDER BY ordinality
-"""
+"""  # noqa: S608
 _DELIVER = "UPDATE tasks SET delivered = true WHERE id = ANY($1) AND NOT delivered RETURNING id"
 
 

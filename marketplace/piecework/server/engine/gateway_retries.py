@@ -25,16 +25,17 @@ from piecework.server.admission.tickets import release_slot
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
-from piecework.server.db.tables.tasks import tasks
+from piecework.server.db.tables.tasks import IS_FINGERPRINT, tasks
 from piecework.server.engine import leases
 from piecework.server.engine.deliveries import EARLIER_TASKS, Deliveries, KeyRange
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import Watcher
 from piecework.server.jobs import BackgroundJobs
+from piecework.server.tasks import packing
+from piecework.server.tasks.queries import has_key
 from piecework.server.tasks.state import TaskState
 from piecework_adapters.gateways.backend import UnkeyedRequest
-from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, TryLater
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import FINISHED, Task, is_finished_or_asking
@@ -261,6 +262,7 @@ class _Order:
         key = tasks.c.idempotency_key
         query = select(*tasks.c[*_COLUMNS, "abandoned_at", "delivered"]).where(
             tasks.c.account_id == keys.account_id,
+            IS_FINGERPRINT,
             key.between(keys.first_key, keys.last_key),
             tasks.c.order.is_not(None),
         )
@@ -346,7 +348,7 @@ class _Order:
             row = (
                 await connection.execute(select(*tasks.c["id", "state"]).where(unwanted))
             ).first()
-            if not row or _should_keep_running(wire.load(row.state, TaskState)):
+            if not row or _should_keep_running(packing.unpack(row.state)):
                 return
             await leases.request_cancel(connection, unwanted)
         await self._deps.signals.send("mail", [row.id])
@@ -360,8 +362,7 @@ class _Order:
         return self._task(key) & ~tasks.c.delivered
 
     def _task(self, key: str) -> ColumnElement[bool]:
-        own = tasks.c.account_id == self._submission.caller.account_id
-        return own & (tasks.c.idempotency_key == key)
+        return has_key(self._submission.caller.account_id, key)
 
 
 def _request_name(caller: Caller, request_id: str) -> str:

@@ -19,6 +19,7 @@ from piecework.server.engine.agreed_prices import reservations_for
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import turns
+from piecework.server.tasks import packing
 from piecework.server.tasks.live import LiveTask, PendingWrites
 from piecework.server.tasks.state import PlannedStep
 from piecework_metering import waivers
@@ -146,9 +147,11 @@ class Journal:
             metadata=order.request.metadata or None,
         )
         task.pending_writes = None
-        task.saved_state = wire.encode(state)
+        task.saved_state = packing.pack(state)
         reserved = reservations_for(task.id, [step.plan for step in state.steps])
-        opening = _Opening(row, state.ceiling, wire.encode(order), task.saved_state, cap, reserved)
+        opening = _Opening(
+            row, state.ceiling, packing.pack_order(order), task.saved_state, cap, reserved
+        )
         return await self._openings.submit(opening, len(opening.order))
 
     async def save(self, task: LiveTask) -> None:
@@ -186,7 +189,7 @@ class Journal:
             return await waivers.reserve(connection, task.id, reservations_for(task.id, steps))
 
     async def _commit(self, task: LiveTask, changes: PendingWrites) -> None:
-        state = wire.encode(task.state)
+        state = packing.pack(task.state)
         row = _ProgressRow(task.id, task.state.status, task.revision, task.state.finished_at)
         size_bytes = len(state)
         for _, input, output in changes.attempts:

@@ -17,13 +17,14 @@ from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.catalog.versions import Version
 from piecework.server.db.database import PLAN_BY_INDEX, among
 from piecework.server.db.tables.accuracy import probes
-from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.db.tables.tasks import full_attempts, tasks
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.watcher import is_finished
 from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework.server.pacing import pace
+from piecework.server.tasks import packing
 from piecework.server.tasks.probes import ITS_TASK, Probe, ProbeAnswer, ProbeKind
-from piecework.server.tasks.state import Fields, TaskState
+from piecework.server.tasks.state import Fields
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
@@ -176,11 +177,13 @@ class Prober:
 
 async def _answer(connection: AsyncConnection, probe: Probe, task_id: str | None) -> ProbeAnswer:
     stored = await connection.scalar(select(tasks.c.state).where(tasks.c.id == task_id))
-    step = wire.load(stored, TaskState).steps[0].shown if stored else None
+    step = packing.unpack(stored).steps[0].shown if stored else None
     if not (step and step.attempts):
         return ProbeAnswer(probe=probe, outcome="unavailable", diagnosis=_NOT_SENT, task_id=task_id)
     last = step.attempts[-1]
-    query = select(attempts.c.output, attempts.c.diagnosis).filter_by(task_id=task_id, id=last.id)
+    query = select(full_attempts.c.output, full_attempts.c.diagnosis).filter_by(
+        task_id=task_id, id=last.id
+    )
     output, diagnosis = (await connection.execute(query)).one()
     if last.outcome != "rejected" and diagnosis != last.detail:
         diagnosis = f"{last.detail} {diagnosis}"

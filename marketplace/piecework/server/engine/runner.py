@@ -21,12 +21,11 @@ from piecework.server.engine.executor.task_run import TaskRun
 from piecework.server.engine.journal import NotOwner, OpenResult, RequestIdentity
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import pace
-from piecework.server.tasks import queries
+from piecework.server.tasks import packing, queries
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import ACTIVE, Order, TaskState
+from piecework.server.tasks.state import ACTIVE, TaskState
 from piecework.server.telemetry.context import current_order
 from piecework_metering.budgets import BudgetCap
-from piecework_schemas import wire
 from piecework_schemas.errors import TryLater
 
 log = logging.getLogger(__name__)
@@ -267,7 +266,7 @@ class Runner:
         return len(rows)
 
     async def _load(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:
-        order, state = wire.load(row.order, Order), wire.load(row.state, TaskState)
+        order, state = packing.unpack_order(row), packing.unpack(row.state)
         version_ids = {id for step in state.steps for id in step.plan.candidates}
         versions = await self._catalog.load(connection, version_ids)
         task = LiveTask(order, state, versions, self._deps.clock, row.revision)

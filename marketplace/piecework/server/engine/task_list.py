@@ -26,6 +26,7 @@ from piecework.server.db.tables.market import accounts, listings, versions
 from piecework.server.db.tables.tasks import IS_UNSUCCESSFUL, attempts, task_labels, tasks
 from piecework.server.memory import turns
 from piecework.server.pacing import LARGE_BYTES, pace
+from piecework.server.tasks import packing
 from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import Order, TaskState
 from piecework_metering.statements.periods import start_of
@@ -42,6 +43,7 @@ _Query = Select[*tuple[Any, ...]]
 #: How many tasks one statement may pass over, and how many it may return.
 _WINDOW_TASKS = 20_000
 _ROWS_AT_ONCE = 500
+_PERIOD = func.period_of(tasks.c.id)
 _DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _YEARS = range(2000, 3000)
 
@@ -134,22 +136,33 @@ class _Search:
 
         self._id: ColumnElement[str] = tasks.c.id
         self._ids: _Query = select(tasks.c.id).where(tasks.c.account_id == caller.account_id)
+        #: Whether it follows the account's own index, which has only the period of each id.
+        self._is_by_period = not (asked.metadata or indexed)
         if asked.metadata:
             self._id, self._ids = _labelled(caller.account_id, asked.metadata)
             self._others += indexed
         else:
             self._ids = self._ids.where(*indexed)
-        self._ids = self._ids.where(*_in_dates(self._id, asked, caller.time_zone))
+        self._ids = self._between(self._ids, *_dates(asked, caller.time_zone))
+
+    def _between(self, ids: _Query, first: str | None, end: str | None) -> _Query:
+        if first:
+            ids = ids.where(self._id >= first)
+            ids = ids.where(func.period_of(first) <= _PERIOD) if self._is_by_period else ids
+        if end:
+            ids = ids.where(self._id < end)
+            ids = ids.where(func.period_of(end) >= _PERIOD) if self._is_by_period else ids
+        return ids
 
     async def run(
         self, connection: AsyncConnection, before: str | None, limit: int
     ) -> AsyncGenerator[_Reached]:
         most = _ROWS_AT_ONCE if self._words else limit + 1
+        order = [_PERIOD.desc(), self._id.desc()] if self._is_by_period else [self._id.desc()]
         while True:
-            ids = self._ids.where(self._id < before) if before else self._ids
-            ids, floor = ids.order_by(self._id.desc()), None
+            ids, floor = self._between(self._ids, None, before).order_by(*order), None
             if self._others and (floor := await connection.scalar(_end_of_window(ids))):
-                ids = ids.where(self._id >= floor)
+                ids = self._between(ids, floor, None)
             rows = (await connection.execute(self._with_tasks(ids).limit(most))).all()
             for row in rows:
                 yield _Reached(row.id, await self._match(connection, row))
@@ -160,18 +173,18 @@ class _Search:
     def _with_tasks(self, ids: _Query) -> _Query:
         if self._asked.metadata:
             ids = ids.join(tasks, tasks.c.id == self._id)
-        documents = ("state", "order") if self._words else ("state",)
+        order = if_small(tasks.c.order, LARGE_BYTES), tasks.c.order.is_(None).label("is_erased")
         return ids.where(*self._others).with_only_columns(
             *tasks.c["id", "metadata", "conversation", "turn", "created_at"],
-            *(if_small(tasks.c[name], LARGE_BYTES) for name in documents),
-            tasks.c.order.is_(None).label("is_erased"),
+            if_small(tasks.c.state, packing.LARGE_PACKED_BYTES),
+            *(order if self._words else ()),
         )
 
     async def _match(self, connection: AsyncConnection, row: _Row) -> TaskSummary | None:
         shown = self._shown_conversations
         if shown and row.conversation in shown:
             return None
-        summary = _summary(row, wire.load(await _document(connection, row, "state"), TaskState))
+        summary = _summary(row, packing.unpack(await _document(connection, row, "state")))
         if not (self._has_step(summary) and await self._has_words(connection, row, summary)):
             return None
         if shown is not None and row.conversation:
@@ -268,14 +281,13 @@ def _has_later_turn() -> ColumnElement[bool]:
     )
 
 
-def _in_dates(
-    id: ColumnElement[str], asked: TaskFilter, time_zone: str
-) -> Iterator[ColumnElement[bool]]:
+def _dates(asked: TaskFilter, time_zone: str) -> tuple[str | None, str | None]:
     """Ids sort by time, so a date is a bound on the id."""
-    if asked.since:
-        yield id >= first_id_at("task", _moment("from", asked.since, time_zone, days_later=0))
-    if asked.until:
-        yield id < first_id_at("task", _moment("to", asked.until, time_zone, days_later=1))
+
+    def bound(name: str, text: str | None, days_later: int) -> str | None:
+        return text and first_id_at("task", _moment(name, text, time_zone, days_later=days_later))
+
+    return bound("from", asked.since, 0), bound("to", asked.until, 1)
 
 
 def _moment(name: str, text: str, time_zone: str, *, days_later: int) -> datetime:

@@ -39,7 +39,7 @@ _MEASURE = text(f"""
         SELECT coalesce(octet_length("order"), 0) + octet_length(state)
         FROM tasks WHERE account_id = :id
         UNION ALL SELECT coalesce(octet_length(input), 0) + coalesce(octet_length(output), 0)
-        FROM attempts JOIN tasks ON tasks.id = task_id WHERE account_id = :id
+        FROM full_attempts JOIN tasks ON tasks.id = task_id WHERE account_id = :id
         UNION ALL SELECT octet_length(proposal) FROM quotes WHERE account_id = :id
         UNION ALL SELECT octet_length(content) FROM notes WHERE customer_id = :id
         UNION ALL SELECT octet_length(state) FROM conversations WHERE customer_id = :id

@@ -11,11 +11,9 @@ from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.tasks import conversations, tasks
 from piecework.server.memory.turns import named
-from piecework.server.tasks import queries
-from piecework.server.tasks.state import TaskState
+from piecework.server.tasks import packing, queries
 from piecework.server.tasks.views import task_view
 from piecework_adapters.gateways.backend import ThreadQuery, ThreadTask
-from piecework_schemas import wire
 from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
 
@@ -36,7 +34,9 @@ class StoredThreads:
     async def page(self, query: ThreadQuery) -> tuple[Page[ThreadTask], int]:
         self._caller().require("read")
         which, window = self._filters(query), PageRequest(query.cursor, query.limit)
-        chosen = select(*queries.HEADER, tasks.c.state, tasks.c.a2a_context).where(*which)
+        chosen = select(*queries.HEADER, *tasks.c["state", "expired_at", "a2a_context"]).where(
+            *which
+        )
         async with self._database.connection() as connection:
             rows = await newest_first(connection, chosen, tasks.c.id, window, lambda row: row)
             total = await connection.scalar(select(func.count()).where(*which))
@@ -73,7 +73,7 @@ class StoredThreads:
 async def _thread_task(
     connection: AsyncConnection, row: Row[*tuple[Any, ...]], query: ThreadQuery
 ) -> ThreadTask:
-    state, context = wire.load(row.state, TaskState), row.a2a_context
+    state, context = packing.unpack(row.state, row.expired_at), row.a2a_context
     if query.with_output:
         return ThreadTask(await queries.view_of(connection, row.id, state), context)
     return ThreadTask(task_view(row, state, {}), context)

@@ -66,8 +66,9 @@ _NEWEST = text(f"""
         GROUP BY starts_at ORDER BY starts_at DESC LIMIT :most
     ) AS hours, LATERAL (
         SELECT id FROM attempts
-        WHERE seller_id = :seller AND id BETWEEN first_id AND last_id AND {_IS_WANTED}
-        ORDER BY id DESC LIMIT :most
+        WHERE seller_number = number_of(:seller) AND {_IS_WANTED}
+          AND uuid BETWEEN uuid_of(first_id) AND uuid_of(last_id)
+        ORDER BY uuid DESC LIMIT :most
     ) AS found ORDER BY starts_at DESC, id DESC LIMIT :most)
     ORDER BY id DESC LIMIT :most
 """)

@@ -19,8 +19,8 @@ from piecework.server.engine import later_checks
 from piecework.server.engine.later_checks import LaterCheck
 from piecework.server.engine.rivals import Rivals
 from piecework.server.jobs import BackgroundJobs, BatchRun
+from piecework.server.tasks import packing
 from piecework.server.tasks.probes import ProbeAnswer
-from piecework.server.tasks.state import TaskState
 from piecework_routing.accuracy.evidence import Comparison
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict
@@ -97,8 +97,8 @@ def _first_was_wrong(comparison: Comparison) -> bool:
 
 
 async def _flag(connection: AsyncConnection, task_id: str, step_id: str) -> None:
-    state = wire.load((await finished_task(connection, OPERATOR, task_id)).state, TaskState)
+    state = packing.unpack((await finished_task(connection, OPERATOR, task_id)).state)
     for step in state.steps:
         if step.shown.id == step_id:
             step.shown.flags.append(_FOUND_WRONG)
-    await connection.execute(update(tasks).filter_by(id=task_id).values(state=wire.encode(state)))
+    await connection.execute(update(tasks).filter_by(id=task_id).values(state=packing.pack(state)))

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.catalog.versions import Version
@@ -57,8 +57,8 @@ async def _latest_attempts(
     sellers = (
         select(row.id, row.task_id, row.step_id, row.version_id, row.capability_id)
         .add_columns(row.outcome, row.started_at)
-        .where(row.seller_id == new.listing.seller_id)
-        .order_by(row.id.desc())
+        .where(row.seller_number == func.number_of(new.listing.seller_id))
+        .order_by(row.uuid.desc())
         .limit(_SELLERS_ATTEMPTS)
         .subquery()
     )

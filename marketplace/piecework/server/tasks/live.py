@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock
-from piecework.server.tasks import state
+from piecework.server.tasks import packing, state
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.shared_values import SharedValues
 from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
@@ -127,7 +127,7 @@ class LiveTask:
 
     def saved_view(self) -> Task:
         """The task as of its last commit, so it shows no result that has not been paid for."""
-        state = wire.load(self.saved_state, TaskState)
+        state = packing.unpack(self.saved_state)
         return task_view(self.order, state, paid_for(state, self.outputs))
 
     def cancel(self, *, is_abandoned: bool) -> None:

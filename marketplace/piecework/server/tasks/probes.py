@@ -7,11 +7,10 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import and_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.db.tables.accuracy import probes
-from piecework.server.db.tables.tasks import tasks
+from piecework.server.tasks.queries import has_key
 from piecework.server.tasks.state import Fields
 from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
@@ -20,7 +19,7 @@ from piecework_schemas.tasks import Outcome
 #: The owner of every probe's task. It has an empty wallet, and is not an account.
 PLATFORM_ID = "account_platform"
 #: Joins `probes` to `tasks`.
-ITS_TASK = and_(tasks.c.account_id == PLATFORM_ID, tasks.c.idempotency_key == probes.c.id)
+ITS_TASK = has_key(PLATFORM_ID, probes.c.id)
 
 ProbeKind = Literal["agreement", "answer_key", "own_case", "example", "checker"]
 

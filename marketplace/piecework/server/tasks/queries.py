@@ -11,8 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database, among, if_small, size_of
 from piecework.server.db.tables.operations import ratings
-from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.db.tables.tasks import full_attempts, tasks
 from piecework.server.pacing import LARGE_BYTES, pace
+from piecework.server.tasks import packing
 from piecework.server.tasks.shared_values import RawFields
 from piecework.server.tasks.state import PAID, Fields, TaskState
 from piecework.server.tasks.views import TaskHeader, paid_for, task_view
@@ -22,7 +23,7 @@ from piecework_schemas.tasks import Task
 
 #: The columns of a `TaskHeader`.
 HEADER = tasks.c["id", "trace_id", "metadata", "created_at"]
-IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
+IS_RESULT = and_(full_attempts.c.outcome == "verified", full_attempts.c.output.is_not(None))
 # A join could be planned as a scan of every task, so this uses a subquery.
 _CHANGED = text("""
     SELECT id
@@ -51,14 +52,18 @@ def is_visible(caller: Caller, row: Row[*tuple[Any, ...]]) -> bool:
 
 
 def in_trace(trace_id: str) -> ColumnElement[bool]:
-    """A task and all tasks hired under it. The condition is written to match their index."""
-    hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
-    return (tasks.c.id == trace_id) | hired
+    """A task and all tasks hired under it."""
+    return (tasks.c.id == trace_id) | (tasks.c.root_id == trace_id)
 
 
 def in_traces(trace_ids: Collection[str]) -> ColumnElement[bool]:
-    hired = among(tasks.c.trace_id, trace_ids) & (tasks.c.trace_id != tasks.c.id)
-    return among(tasks.c.id, trace_ids) | hired
+    return among(tasks.c.id, trace_ids) | among(tasks.c.root_id, trace_ids)
+
+
+def has_key(account_id: str, key: str | ColumnElement[str]) -> ColumnElement[bool]:
+    """The account's task with this idempotency key. The condition matches its index."""
+    stored = func.key_digest(tasks.c.account_id, tasks.c.idempotency_key)
+    return (stored == func.key_digest(account_id, key)) & tasks.c.idempotency_key.is_not(None)
 
 
 def no_such_task(task_id: str) -> NotFound:
@@ -66,13 +71,12 @@ def no_such_task(task_id: str) -> NotFound:
 
 
 async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) -> TaskState:
-    if not (
-        stored := await connection.scalar(select(tasks.c.state).where(visible(caller, task_id)))
-    ):
+    query = select(*tasks.c["state", "expired_at"]).where(visible(caller, task_id))
+    if not (row := (await connection.execute(query)).first()):
         raise no_such_task(task_id)
-    if len(stored) > LARGE_BYTES:
+    if len(row.state) > packing.LARGE_PACKED_BYTES:
         await pace()
-    return wire.load(stored, TaskState)
+    return packing.unpack(row.state, row.expired_at)
 
 
 async def changed_since(
@@ -97,18 +101,18 @@ async def view_of(
 
 
 async def output_bytes(connection: AsyncConnection, task_id: str) -> int:
-    total = select(func.sum(size_of(attempts.c.output)))
-    return await connection.scalar(total.where(attempts.c.task_id == task_id, IS_RESULT)) or 0
+    total = select(func.sum(size_of(full_attempts.c.output)))
+    return await connection.scalar(total.where(full_attempts.c.task_id == task_id, IS_RESULT)) or 0
 
 
 async def outputs_of(
     connection: AsyncConnection, task_ids: Collection[str], most_decoded_bytes: float = math.inf
 ) -> defaultdict[str, dict[str, Fields]]:
     """The verified results, by task id and step id. Large ones are read one at a time."""
-    documents = if_small(attempts.c.output, LARGE_BYTES), size_of(attempts.c.output)
-    query = select(*attempts.c["task_id", "id", "step_id"], *documents)
+    documents = if_small(full_attempts.c.output, LARGE_BYTES), size_of(full_attempts.c.output)
+    query = select(*full_attempts.c["task_id", "id", "step_id"], *documents)
     rows = (
-        await connection.execute(query.where(attempts.c.task_id.in_(task_ids), IS_RESULT))
+        await connection.execute(query.where(full_attempts.c.task_id.in_(task_ids), IS_RESULT))
     ).all()
     is_too_much = len(rows) > 1 and sum(row.output_bytes for row in rows) > most_decoded_bytes
     outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
@@ -116,8 +120,8 @@ async def outputs_of(
         if row.output:
             outputs[row.task_id][row.step_id] = wire.load(row.output, Fields)
         elif large := await connection.scalar(
-            select(attempts.c.output).where(
-                attempts.c.task_id == row.task_id, attempts.c.id == row.id
+            select(full_attempts.c.output).where(
+                full_attempts.c.task_id == row.task_id, full_attempts.c.id == row.id
             )
         ):
             await pace()
@@ -129,8 +133,8 @@ async def outputs_of(
 
 async def result_of(connection: AsyncConnection, task_id: str, attempt_id: str) -> Fields:
     """One attempt's verified result. It is empty once the task has been erased."""
-    attempt = (attempts.c.task_id == task_id) & (attempts.c.id == attempt_id)
-    output = await connection.scalar(select(attempts.c.output).where(attempt, IS_RESULT))
+    attempt = (full_attempts.c.task_id == task_id) & (full_attempts.c.id == attempt_id)
+    output = await connection.scalar(select(full_attempts.c.output).where(attempt, IS_RESULT))
     await pace()
     return wire.load(output or b"{}", Fields)
 
@@ -139,9 +143,7 @@ async def under_key(
     connection: AsyncConnection, account_id: str, idempotency_key: str
 ) -> Row[Any, Any] | None:
     """The id and the request digest of the task that has this idempotency key."""
-    query = select(tasks.c.id, tasks.c.request_digest).where(
-        tasks.c.account_id == account_id, tasks.c.idempotency_key == idempotency_key
-    )
+    query = select(tasks.c.id, tasks.c.request_digest).where(has_key(account_id, idempotency_key))
     return (await connection.execute(query)).first()
 
 

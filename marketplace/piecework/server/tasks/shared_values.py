@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from piecework.rules.dictionary import IndexedField
 from piecework.server.db.database import Database
-from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.db.tables.tasks import full_attempts, tasks
 from piecework.server.pacing import pace
 from piecework_schemas import limits, wire
 from piecework_schemas.validation import Misfit
@@ -110,10 +110,10 @@ class StoredValues:
 
     async def _document(self, task_id: str, step_id: str | None) -> bytes | None:
         order = select(tasks.c.order).where(tasks.c.id == task_id)
-        result = select(attempts.c.output).where(
-            attempts.c.task_id == task_id,
-            attempts.c.step_id == step_id,
-            attempts.c.outcome == "verified",
+        result = select(full_attempts.c.output).where(
+            full_attempts.c.task_id == task_id,
+            full_attempts.c.step_id == step_id,
+            full_attempts.c.outcome == "verified",
         )
         async with self._database.connection() as connection:
             stored: bytes | None = await connection.scalar(result if step_id else order)

@@ -11,9 +11,9 @@ from sqlalchemy import ARRAY, Row, Text, bindparam, func, select, true
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database, if_small
 from piecework.server.db.group_read import GroupRead
-from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.db.tables.tasks import full_attempts, tasks
 from piecework.server.pacing import LARGE_BYTES, pace
-from piecework.server.tasks import queries
+from piecework.server.tasks import packing, queries
 from piecework.server.tasks.state import PAID, Fields, TaskState
 from piecework_schemas import limits, wire
 from piecework_schemas.names import is_id
@@ -23,16 +23,18 @@ _SMALL_BYTES = 128 * limits.KIB
 
 _asked = func.unnest(bindparam("ids", type_=ARRAY(Text))).table_valued("id").render_derived()
 _result = (
-    select(attempts.c.step_id, if_small(attempts.c.output, _SMALL_BYTES))
-    .where(attempts.c.task_id == tasks.c.id, tasks.c.finished_at.is_not(None), queries.IS_RESULT)
+    select(full_attempts.c.step_id, if_small(full_attempts.c.output, _SMALL_BYTES))
+    .where(
+        full_attempts.c.task_id == tasks.c.id, tasks.c.finished_at.is_not(None), queries.IS_RESULT
+    )
     .correlate(tasks)
     .limit(1)
     .lateral()
 )
 # The limit keeps this a look-up for each id. A join could be planned as a scan of every task.
 _task = (
-    select(*queries.HEADER, *tasks.c["account_id", "key_id", "revision"])
-    .add_columns(if_small(tasks.c.state, _SMALL_BYTES), _result)
+    select(*queries.HEADER, *tasks.c["account_id", "key_id", "revision", "expired_at"])
+    .add_columns(if_small(tasks.c.state, packing.LARGE_PACKED_BYTES), _result)
     .outerjoin_from(tasks, _result, true())
     .where(tasks.c.id == _asked.c.id)
     .correlate(_asked)
@@ -73,6 +75,6 @@ class Snapshots:
             async with self._database.connection() as connection:
                 state = await queries.state_of(connection, caller, task_id)
             return Snapshot(row, state, row.revision)
-        if len(stored) + len(row.output or b"") > LARGE_BYTES:
+        if len(row.output or b"") > LARGE_BYTES:
             await pace()
-        return Snapshot(row, wire.load(stored, TaskState), row.revision)
+        return Snapshot(row, packing.unpack(stored, row.expired_at), row.revision)

@@ -4,7 +4,7 @@
 functions in this module set the status of a task or of a step.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -33,6 +33,7 @@ from piecework_schemas.tasks import (
 from piecework_schemas.workflows import INPUT, Condition
 
 Fields = dict[str, Any]
+UNDATED = datetime.min.replace(tzinfo=UTC)
 _UNDER_WAY: frozenset[TaskStatus] = frozenset(
     {"planning", "executing", "verifying", "input_required"}
 )
@@ -136,10 +137,11 @@ class Parent(Struct, frozen=True):
 
 
 class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    id: str
-    account_id: str
+    #: These four and `created_at` are columns of the task, and are left out of the stored order.
+    id: str = ""
+    account_id: str = ""
     key_id: str = ""
-    trace_id: str
+    trace_id: str = ""
     #: Its `input` is checked, and also holds the values written into the workflow.
     request: TaskRequest
     #: The fields that complete the task, by any route. Empty if the customer chose the steps.
@@ -161,7 +163,7 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     response: ResponseRecord | None = None
     #: Its OpenTelemetry trace context, if tracing is on.
     lineage: TraceContext | None = None
-    created_at: datetime
+    created_at: datetime = UNDATED
 
     @property
     def metadata(self) -> dict[str, str]:

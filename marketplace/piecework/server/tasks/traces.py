@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
-from sqlalchemy import Row, or_, select
+from sqlalchemy import ColumnElement, Row, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
@@ -15,7 +15,7 @@ from piecework.server.admission.tickets import reserve_result_memory
 from piecework.server.db.database import Database, if_small, size_of
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts, listings, versions
-from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.db.tables.tasks import full_attempts, tasks
 from piecework.server.pacing import LARGE_BYTES, decoded, json_pieces, json_start, pace
 from piecework.server.tasks import queries
 from piecework.server.tasks.shared_values import CACHED_BYTES, Origin, RawFields, StoredValues
@@ -29,8 +29,8 @@ from piecework_schemas.pages import Page
 from piecework_schemas.traces import AttemptLog, AttemptRecord, AttemptSummary, Routing
 
 _UNDOS = ("undone", "undo_failed")
-_DOCUMENTS = (attempts.c.input, attempts.c.output)
-_NOT_SUMMARIZED = ("input", "input_origins", "output", "log")
+_DOCUMENTS = (full_attempts.c.input, full_attempts.c.output)
+_NOT_SUMMARIZED = ("input", "input_origins", "output", "log", "uuid")
 #: Inputs and outputs up to this size are fetched with the list of a trace's attempts.
 _LISTED_BYTES = 2 * limits.KIB
 #: A character may take four bytes.
@@ -39,14 +39,14 @@ _SHOWN_BYTES = 4 * limits.SHOWN_CHARS_PER_VALUE
 _Row = Row[*tuple[Any, ...]]
 
 _SUMMARIES = select(
-    *(column for column in attempts.c if column.name not in _NOT_SUMMARIZED),
+    *(column for column in full_attempts.c if column.name not in _NOT_SUMMARIZED),
     tasks.c.trace_id,
     tasks.c.hired_by,
     versions.c.version,
     (accounts.c.name + "/" + listings.c.name).label("agent"),
 ).select_from(
-    attempts.join(tasks, tasks.c.id == attempts.c.task_id).join(
-        versions.join(listings).join(accounts), versions.c.id == attempts.c.version_id
+    full_attempts.join(tasks, tasks.c.id == full_attempts.c.task_id).join(
+        versions.join(listings).join(accounts), versions.c.id == full_attempts.c.version_id
     )
 )
 
@@ -81,16 +81,16 @@ class Traces:
 
     async def sold(self, caller: Caller, window: PageRequest) -> Page[AttemptSummary]:
         caller.require("read")
-        mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id)
+        mine = _SUMMARIES.where(_sold_by(caller))
         async with self._database.connection() as connection:
-            return await newest_first(connection, mine, attempts.c.id, window, _summary)
+            return await newest_first(connection, mine, full_attempts.c.uuid, window, _summary)
 
     async def log(self, caller: Caller, attempt_id: str) -> AttemptLog:
         """Not even the operator sees another account's log."""
         caller.require("read")
-        mine = (attempts.c.seller_id == caller.account_id) & (attempts.c.id == attempt_id)
+        mine = _sold_by(caller) & (full_attempts.c.uuid == attempt_id)
         async with self._database.connection() as connection:
-            query = select(attempts.c.log).where(mine)
+            query = select(full_attempts.c.log).where(mine)
             row = (await connection.execute(query)).first() if is_id(attempt_id) else None
         if not row:
             raise NotFound(f"This account's agents have finished no attempt {quoted(attempt_id)}.")
@@ -106,12 +106,14 @@ class Traces:
     async def _in_trace(self, caller: Caller, trace_id: str) -> Sequence[_Row]:
         caller.require("read")
         small = (if_small(column, _LISTED_BYTES) for column in _DOCUMENTS)
-        query = _SUMMARIES.add_columns(*small, *map(size_of, _DOCUMENTS), attempts.c.input_origins)
+        query = _SUMMARIES.add_columns(
+            *small, *map(size_of, _DOCUMENTS), full_attempts.c.input_origins
+        )
         query = query.where(queries.in_trace(trace_id))
         if not caller.operator:
             me = caller.account_id
-            query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
-        in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(
+            query = query.where(or_(tasks.c.account_id == me, full_attempts.c.seller_id == me))
+        in_order = query.order_by(full_attempts.c.started_at, full_attempts.c.id).limit(
             limits.ATTEMPTS_PER_TRACE
         )
         async with self._database.connection() as connection:
@@ -148,7 +150,7 @@ class Traces:
     async def _documents(self, row: _Row) -> tuple[bytes | None, bytes | None]:
         if _has_large_document(row):
             query = select(*_DOCUMENTS).where(
-                attempts.c.task_id == row.task_id, attempts.c.id == row.id
+                full_attempts.c.task_id == row.task_id, full_attempts.c.id == row.id
             )
             async with self._database.connection() as connection:
                 row = (await connection.execute(query)).one()
@@ -160,8 +162,17 @@ async def sold_among(
     connection: AsyncConnection, caller: Caller, ids: list[str]
 ) -> list[AttemptSummary]:
     """Those of these attempts that the account's agents made, the newest first."""
-    mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id, attempts.c.id.in_(ids))
-    return [_summary(row) for row in await connection.execute(mine.order_by(attempts.c.id.desc()))]
+    mine = _SUMMARIES.where(
+        _sold_by(caller), full_attempts.c.uuid.in_([func.uuid_of(id) for id in ids])
+    )
+    return [
+        _summary(row)
+        for row in await connection.execute(mine.order_by(full_attempts.c.uuid.desc()))
+    ]
+
+
+def _sold_by(caller: Caller) -> ColumnElement[bool]:
+    return full_attempts.c.seller_number == func.number_of(caller.account_id)
 
 
 def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:

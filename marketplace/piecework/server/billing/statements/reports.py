@@ -14,13 +14,12 @@ from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.jobs import BackgroundJobs
+from piecework.server.tasks import packing
 from piecework.server.tasks.audit import audit_books, seal_month
 from piecework.server.tasks.queries import no_such_task, visible
-from piecework.server.tasks.state import TaskState
 from piecework_metering import ledger
 from piecework_metering.statements import lines, revenue, usage
 from piecework_metering.statements.periods import Span
-from piecework_schemas import wire
 from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
@@ -53,7 +52,7 @@ class Reports:
         async with self._context.database.snapshot() as connection:
             if not (task := (await connection.execute(query)).first()):
                 raise no_such_task(task_id)
-            state = wire.load(task.state, TaskState)
+            state = packing.unpack(task.state)
             shown = [step.shown for step in state.steps if not step.is_group]
             steps = await lines.itemise(connection, task_id, shown)
         return Receipt(

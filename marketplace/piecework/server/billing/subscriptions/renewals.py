@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.subscriptions.operations import read_subscription
@@ -144,8 +144,11 @@ class Renewals:
 
     async def _was_unreachable(self, version: Version) -> bool:
         """Whether the agent was unreachable at its last attempt."""
-        own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
-        last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
+        own = (
+            attempts.c.seller_number == func.number_of(version.listing.seller_id),
+            attempts.c.version_id == version.id,
+        )
+        last = select(attempts.c.outcome).where(*own).order_by(attempts.c.uuid.desc()).limit(1)
         async with self._context.database.connection() as connection:
             outcome: str | None = await connection.scalar(last)
         return outcome == "unavailable"

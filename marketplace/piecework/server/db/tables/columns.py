@@ -1,10 +1,28 @@
 """The kinds of column that the tables share."""
 
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Boolean, Column, DateTime, ForeignKey, LargeBinary, MetaData, Text, false
+from sqlalchemy import (
+    Boolean,
+    Column,
+    DateTime,
+    ForeignKey,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+)
 
 metadata = MetaData()
+#: Views are declared apart, as Alembic would take them for tables.
+_views = MetaData()
+
+
+def view(name: str, *columns: Column[Any]) -> Table:
+    """The columns may be those of a table, and are copied."""
+    return Table(name, _views, *(Column(column.name, column.type) for column in columns))
 
 
 def key(name: str = "id") -> Column[str]:

@@ -1,44 +1,59 @@
 """Tables of tasks, attempts, conversations and notes, and the progress of retention.
 
 These tables have no foreign keys: each would lock its parent row on every paid call. A paid call
-writes nothing for retention.
+writes nothing for retention. Tasks and attempts are stored compactly, and read through views.
 """
 
 from sqlalchemy import (
     REAL,
     BigInteger,
+    BindParameter,
     Boolean,
     CheckConstraint,
     Column,
+    ColumnElement,
     Index,
     Integer,
+    LargeBinary,
     SmallInteger,
     Table,
     Text,
+    TypeDecorator,
+    Uuid,
+    func,
     text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSVECTOR
 
-from piecework.server.db.tables.columns import document, flag, key, metadata, moment, words
+from piecework.server.db.tables.columns import document, flag, key, metadata, moment, view, words
 
 #: A server process owns tasks for as long as it keeps its lease alive.
 leases = Table("leases", metadata, key("process_id"), moment("expires_at"))
 
 IS_UNSUCCESSFUL = text("status IN ('partial', 'failed', 'cancelled')")
 
-tasks = Table(
-    "tasks",
+#: The key of a gateway's order that came without one. A query must repeat this to use its index.
+IS_FINGERPRINT = text("idempotency_key LIKE 'call%'")
+#: The partition of `payloads` that belongs to no month.
+KEPT = 0
+
+#: How `tasks` are stored. A change to its columns must create the views again.
+task_rows = Table(
+    "task_rows",
     metadata,
     key(),
     words("account_id"),
-    words("key_id"),
+    #: Numbers stand for the ids in metering's `names`.
+    Column("key_number", Integer, nullable=False),
     words("idempotency_key", optional=True),
-    words("request_digest", optional=True),
+    Column("request_hash", LargeBinary),
     words("quote_id", optional=True),
-    words("trace_id"),
+    #: The first task of its trace, if that is another.
+    words("root_id", optional=True),
     #: The attempt whose agent ordered it, if one did.
     words("hired_by", optional=True),
     words("status"),
+    #: Null once it has finished.
     words("owner", optional=True),
     #: Counts commits, so that one which is sent again after a lost answer changes nothing.
     Column("revision", Integer, nullable=False),
@@ -58,15 +73,17 @@ tasks = Table(
     words("a2a_context", optional=True),
     #: Null if it has none. It outlives the order, unless the task is erased on request.
     Column("metadata", JSONB(none_as_null=True)),
-    #: Null once the task has been erased, as are its attempts' inputs, outputs and diagnoses.
-    document("order", optional=True),
-    document("state"),
+    #: Its partition of `payloads`. Null once its rows there have been deleted.
+    Column("payload_month", Integer),
+    #: See `tasks/packing.py`.
+    Column("state", LargeBinary, nullable=False),
     moment("created_at"),
     moment("finished_at", optional=True),
-    Index("tasks_by_account", "account_id", "id"),
+    # PostgreSQL stores an entry's key once for all the rows that share it.
+    Index("tasks_by_account", "account_id", text("period_of(id)")),
     Index("tasks_unfinished", "owner", postgresql_where=text("finished_at IS NULL")),
     Index("tasks_unsuccessful", "account_id", "id", postgresql_where=IS_UNSUCCESSFUL),
-    Index("tasks_hired", "trace_id", postgresql_where=text("trace_id <> id")),
+    Index("tasks_hired", "root_id", postgresql_where=text("root_id IS NOT NULL")),
     Index("tasks_by_quote", "quote_id", unique=True, postgresql_where=text("quote_id IS NOT NULL")),
     Index(
         "tasks_by_turn",
@@ -85,11 +102,24 @@ tasks = Table(
     ),
     Index(
         "tasks_by_idempotency_key",
-        "account_id",
-        "idempotency_key",
+        text("key_digest(account_id, idempotency_key)"),
         unique=True,
         postgresql_where=text("idempotency_key IS NOT NULL"),
     ),
+    Index("tasks_by_fingerprint", "account_id", "idempotency_key", postgresql_where=IS_FINGERPRINT),
+)
+
+#: Its stored columns can be updated through it.
+tasks = view(
+    "tasks",
+    *task_rows.c,
+    words("trace_id"),
+    words("key_id"),
+    words("request_digest", optional=True),
+    #: When its payloads stopped being readable, if their month's partition had them then.
+    moment("expired_at", optional=True),
+    #: Null once the task has been erased or has expired.
+    document("order", optional=True),
 )
 
 #: The index of `tasks.metadata`. Unlike a GIN index, it gives a label's tasks in order.
@@ -97,30 +127,81 @@ task_labels = Table(
     "task_labels", metadata, key("account_id"), key("key"), key("value"), key("task_id")
 )
 
-attempts = Table(
-    "attempts",
+#: How `attempts` are stored. The key of `payloads`, written with each, refuses a second copy.
+attempt_rows = Table(
+    "attempt_rows",
     metadata,
-    key("task_id"),
-    key(),
-    words("step_id"),
-    words("seller_id"),
-    words("version_id"),
-    words("capability_id"),
-    words("outcome"),
+    words("task_id"),
+    #: The bits of its id.
+    Column("uuid", Uuid, nullable=False),
+    moment("started_at"),
+    Column("charged", BigInteger, nullable=False),
+    Column("step_number", Integer, nullable=False),
+    Column("seller_number", Integer, nullable=False),
+    Column("version_number", Integer, nullable=False),
+    Column("capability_number", Integer, nullable=False),
     Column("elapsed_ms", Integer, nullable=False),
     Column("tool_calls", Integer, nullable=False),
-    Column("charged", BigInteger, nullable=False),
-    #: The whole reason for the outcome. It may quote rejected output, so no customer sees it.
-    words("diagnosis", optional=True),
-    document("input", optional=True),
+    words("outcome"),
+    Index("attempts_by_task", "task_id"),
+    Index("attempts_by_seller", "seller_number", "uuid"),
+)
+
+
+class _AttemptUuid(TypeDecorator[str]):
+    """A column of UUIDs that is compared with attempts' ids, and sorts as they do."""
+
+    impl = Text
+    cache_ok = True
+
+    def bind_expression(self, bindvalue: BindParameter[str]) -> ColumnElement[str]:
+        return func.uuid_of(bindvalue)
+
+
+#: To find a seller's attempts by an index, use `seller_number` and `uuid`.
+attempts = view(
+    "attempts",
+    *map(words, ("task_id", "id", "step_id", "seller_id", "version_id", "capability_id")),
+    *attempt_rows.c["outcome", "elapsed_ms", "tool_calls", "charged", "started_at"],
+    attempt_rows.c.seller_number,
+    Column("uuid", _AttemptUuid),
+)
+
+#: What tasks were given and gave. `tasks/payload_months.py` keeps its partitions. Rows stay on disk
+#: after they expire, so read them only through the views.
+payloads = Table(
+    "payloads",
+    metadata,
+    key("task_id"),
+    #: All zeros for the task's own row, whose `input` is the order.
+    Column("attempt_uuid", Uuid, primary_key=True),
+    Column("month", Integer, primary_key=True),
+    document("input"),
     #: JSON that says, for each field whose value is null in `input`, where that value is stored.
     words("input_origins", optional=True),
     #: The fields of a verified result; otherwise whatever the agent answered.
     document("output", optional=True),
+    #: The whole reason for the outcome. It may quote rejected output, so no customer sees it.
+    words("diagnosis", optional=True),
     #: What the agent logged. Only its seller sees it.
     words("log", optional=True),
-    moment("started_at"),
-    Index("attempts_by_seller", "seller_id", "id"),
+    postgresql_partition_by="LIST (month)",
+)
+
+#: Attempts with their payloads, which are null once the task has been erased or has expired.
+full_attempts = view(
+    "full_attempts",
+    *attempts.c,
+    *payloads.c["input", "input_origins", "output", "diagnosis", "log"],
+)
+
+#: The months that have a partition, as YYYYMM in UTC, and the ids of the tasks that each takes.
+payload_months = Table(
+    "payload_months",
+    metadata,
+    Column("month", Integer, primary_key=True, autoincrement=False),
+    words("first_id"),
+    words("end_id"),
 )
 
 #: Customers' answers to questions, left here for whichever process owns the task.
@@ -222,5 +303,8 @@ tasks_erased = Table(
     words("through"),
     CheckConstraint("sole", name="tasks_erased_has_one_row"),
 )
+
+#: When `tasks_erased.through` reached each of its values.
+expiries = Table("expiries", metadata, key("through"), moment("expired_at"))
 
 spared_tasks = Table("spared_tasks", metadata, key("task_id"))

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.util import await_
 
+from piecework.server.db.compression import compress
 from piecework_schemas.errors import Conflict
 
 revision = "0044"
@@ -28,6 +29,16 @@ _MISPOSTED = sa.text("""
        OR coalesce(fee, 0) <> base + overage - charges.cut
        OR posted.payer_id <> charges.payer_id OR posted.payee_id <> charges.payee_id
 """)
+#: At most 5,000 states and 16 MiB, or one state if that is larger.
+_NEXT_STATES = sa.text("""
+    SELECT id, state FROM (
+        SELECT *, sum(octet_length(state)) OVER (ORDER BY id) - octet_length(state) AS before
+        FROM (SELECT id, state FROM tasks WHERE id > :after ORDER BY id LIMIT 5000) AS batch
+    ) AS measured WHERE before < 16 * 1024 * 1024 ORDER BY id
+""")
+_ADD_PACKED = sa.text(
+    "INSERT INTO packed SELECT * FROM unnest(CAST(:ids AS text[]), CAST(:states AS bytea[]))"
+)
 
 
 def upgrade() -> None:
@@ -35,6 +46,9 @@ def upgrade() -> None:
     op.execute("SET LOCAL work_mem = '32MB'")
     _require_entries_of_charges()
     _run("1_ledger.sql")
+    _run("2_payloads.sql")
+    _pack_states()
+    _run("3_tasks.sql")
 
 
 def _require_entries_of_charges() -> None:
@@ -45,6 +59,14 @@ def _require_entries_of_charges() -> None:
             f"The ledger's entries for {step_id} do not match its charge, so nothing was migrated. "
             "To see every difference, run the last release's: piecework audit"
         )
+
+
+def _pack_states() -> None:
+    op.execute("CREATE TEMPORARY TABLE packed (id text, state bytea)")
+    connection, ids = op.get_bind(), [""]
+    while rows := connection.execute(_NEXT_STATES, {"after": ids[-1]}).all():
+        ids, states = [row.id for row in rows], [compress(row.state) for row in rows]
+        connection.execute(_ADD_PACKED, {"ids": ids, "states": states})
 
 
 def _run(part: str) -> None:

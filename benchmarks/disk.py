@@ -9,11 +9,10 @@ from argparse import ArgumentParser
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import uvloop
 from sqlalchemy import text
 
-from benchmarks import load, rig, targets
+from benchmarks import gauges, load, rig, targets
 from piecework.server import retention
 from piecework.server.db.database import Database, reachable
 
@@ -64,10 +63,8 @@ class Bench:
         """Bytes of WAL, and the seconds of CPU of PostgreSQL's processes and of the server."""
         async with self._database.connection() as connection:
             wal_bytes = (await connection.execute(_WAL)).scalar_one()
-            backend = (await connection.exec_driver_sql("SELECT pg_backend_pid()")).scalar_one()
-        postmaster = psutil.Process(psutil.Process(backend).ppid())
-        postgres = sum(sum(each.cpu_times()[:4]) for each in (postmaster, *postmaster.children()))
-        return wal_bytes, postgres, sum(psutil.Process(self._market.server_pid).cpu_times()[:2])
+        postgres = gauges.postgres_seconds(await gauges.postmaster_of(self._database))
+        return wal_bytes, postgres, gauges.cpu_seconds(self._market.server_pid)
 
 
 async def _measure(market: rig.Served, calls: int, *, is_keyed: bool) -> None:

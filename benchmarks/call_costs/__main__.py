@@ -43,6 +43,7 @@ ROWS = {
     "mcp": Row(interfaces.mcp),
     "a2a": Row(interfaces.a2a),
     "openai": Row(interfaces.openai),
+    "responses": Row(interfaces.responses),
     "sync-client": Row(interfaces.sync_client),
     "async-client": Row(interfaces.async_client),
     **{

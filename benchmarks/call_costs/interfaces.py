@@ -143,6 +143,12 @@ def openai(order: Order) -> AbstractAsyncContextManager[Call]:
     return load.repeating(order.port, request, 200, order.ending)
 
 
+def responses(order: Order) -> AbstractAsyncContextManager[Call]:
+    asked = {"model": order.capability, "input": order.text}
+    request = load.post(wire.encode(asked), order.key, path="/openai/v1/responses")
+    return load.repeating(order.port, request, 200, order.ending)
+
+
 @asynccontextmanager
 async def sync_client(order: Order) -> AsyncIterator[Call]:
     def call() -> None:

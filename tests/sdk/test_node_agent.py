@@ -1,7 +1,6 @@
 """The agent in docs/node-agent, run by Node on a real marketplace."""
 
 import asyncio
-import os
 import shutil
 import signal
 import subprocess
@@ -10,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from piecework.server.embedded.daemon import Progress
-from piecework.server.embedded.installer import Cache, cache_directory
 from tests.harness import FAST_TIMERS, eventually
 from tests.harness.instances import is_available
 from tests.harness.metrics import scrape
@@ -29,34 +26,24 @@ SLOWLY = """
 
 
 @pytest.fixture(scope="module")
-def variables():
-    """An environment with Node on its PATH: the system's, or else conda-forge's."""
-    if shutil.which("node") and shutil.which("npm"):
-        return clean_environment()
-    cache = Cache(cache_directory(os.environ, print), Progress(print))
-    home = cache.installed("nodejs", "Node", lambda into: into.from_conda_forge("nodejs"))
-    return clean_environment() | {"PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-
-
-@pytest.fixture(scope="module")
-def folder(variables, tmp_path_factory):
+def folder(tmp_path_factory):
     copy = tmp_path_factory.mktemp("node")
     for name in ("agent.mjs", "package.json"):
         shutil.copy(EXAMPLE / name, copy)
     install = ["npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    subprocess.run(install, cwd=copy, env=variables, check=True)
+    subprocess.run(install, cwd=copy, check=True)
     (copy / "slow.mjs").write_text((copy / "agent.mjs").read_text().replace(WORK, WORK + SLOWLY))
     return copy
 
 
 @pytest.fixture
-def node(folder, variables):
+def node(folder):
     @asynccontextmanager
     async def running(file, seller):
         login = {"PIECEWORK_URL": seller.market.url, "PIECEWORK_API_KEY": seller.key}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = await asyncio.create_subprocess_exec(
-            "node", file, cwd=folder, env=variables | login, **pipes
+            "node", file, cwd=folder, env=clean_environment() | login, **pipes
         )
         try:
             assert await said(process) == "Published acme/node-counter"

@@ -25,7 +25,7 @@ from piecework_schemas.errors import (
     TryLater,
 )
 from piecework_schemas.money import Money
-from piecework_schemas.tasks import FINISHED, Problem, Task
+from piecework_schemas.tasks import FINISHED, Problem, Task, is_finished_or_asking
 
 if TYPE_CHECKING:
     import agents
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 #: OpenAI and Anthropic refuse a longer name.
 _NAME_CHARS = 64
 _PAUSE_SECONDS = 0.05
+_WAIT_SECONDS = 30
 
 
 class _Offer(Struct):
@@ -146,19 +147,20 @@ class Toolkit:
         return error_text(problem.code, problem.detail)
 
     def _run(self, offer: _Offer, input: dict[str, Any]) -> Exchange[Task]:
-        most = self._most_for(offer)
+        most, task = self._most_for(offer), None
         cost = cap = yield from self._budget.reserve(most)
         try:
-            task = yield from requests.order(
-                "capability", offer.id, input, {**self._options, "max_price": cap}
-            )
+            request = requests.call_request(offer.id, input, self._options | {"max_price": cap})
+            task = yield from requests.submit(request, None, _WAIT_SECONDS)
+            if not is_finished_or_asking(task):
+                task = yield from requests.wait(task.id, reached=True)
             # A tool has no way to reply, and a question would keep its hold until it expired.
             ended = (yield from requests.cancel(task.id)) if task.questions else task
             cost = ended.charge.total if ended.status in FINISHED else cap
             self.tasks.append(ended)
             return task
         except PieceworkError as error:
-            cost = cap if _may_have_run(error) else Money(0)
+            cost = cap if task or _may_have_run(error) else Money(0)
             if isinstance(error, PriceAboveCap) and cap < most:
                 raise BudgetExceeded(
                     f"Only {cap} is left of the tools' budget of {self._budget.amount}, which is "

@@ -26,9 +26,11 @@ from piecework.server.db import schema
 from piecework.server.db.database import Database, reachable
 from piecework.server.embedded.postgres import MAJOR_VERSION
 from piecework.server.embedded.services import embedded_services
-from piecework.server.tasks.audit import audit_books, seal_month
+from piecework.server.tasks.audit import audit_books
+from piecework_metering import seals
 from piecework_metering.statements import sums
 from piecework_schemas.limits import MIB
+from piecework_schemas.names import first_id_at
 
 T = TypeVar("T")
 
@@ -39,17 +41,16 @@ _MODEL = """
     WHERE status = 'completed' AND "order" IS NOT NULL AND base > 0 AND waiver_id IS NULL
     ORDER BY octet_length(state) LIMIT 1
 """
-#: They are spread over the 60 days that ended 40 days ago, and none has been erased.
+#: They are spread over the 30 days after the backup, and none has been erased.
 _COPIES = """
     CREATE TEMPORARY TABLE copies AS
     SELECT stamp, 'task_' || stamp AS task, 'step_' || stamp || '_1' AS step, at, n
     FROM generate_series(1, $1) AS n,
-         LATERAL (SELECT now() - interval '100 days' + interval '60 days' * n / $1) AS moment (at),
+         LATERAL (SELECT (SELECT max(posted_at) FROM entries) + interval '30 days' * n / $1) m (at),
          LATERAL (SELECT to_hex((extract(epoch FROM at) * 1000)::bigint)) AS clock (ms),
          LATERAL (SELECT lpad(ms, 12, '0') || left(md5(n::text), 20)) AS ids (stamp)
 """
 _RECORDS = """
-    UPDATE tasks_erased SET through = '';
     SELECT grant_credit(('credit_copies', account_id, 10 ^ 13, 'Benchmark', now())::credits)
     FROM tasks JOIN model USING (id);
 
@@ -133,6 +134,15 @@ class Bench:
                     return
                 await sums.advance(connection, watermark)
 
+    async def seal(self) -> None:
+        """All of it, as if its last month were over."""
+        async with self._database.snapshot() as connection:
+            ends_at = datetime(2999, 1, 1, tzinfo=UTC)
+            first_id = first_id_at("task", ends_at)
+            if not (new := await seals.following(connection, seals.BEGINNING, ends_at, first_id)):
+                raise SystemExit("There is nothing to seal.")
+            await seals.add(connection, seals.BEGINNING, new)
+
     def _seconds(self) -> tuple[float, float, float]:
         return time.monotonic(), time.process_time(), gauges.postgres_seconds(self._postmaster)
 
@@ -147,6 +157,7 @@ class Bench:
 
 async def _measure(url: str, count: int) -> None:
     await _write(url, count)
+    print(f"{count:,} tasks are written", flush=True)
     async with reachable(url) as database:
         bench = Bench(database, await gauges.postmaster_of(database))
         await bench.show_size(count)
@@ -154,10 +165,10 @@ async def _measure(url: str, count: int) -> None:
         await bench.show_size(count)
         await bench.sum_entries()
         whole = await bench.timed("A full audit", audit_books(database))
-        await bench.timed("Sealing", seal_month(database, datetime.now(UTC)))
+        await bench.timed("Sealing", bench.seal())
         recent = await bench.timed("An audit from the seal", audit_books(database, from_seal=True))
-    if not (whole.ok and recent.ok and recent.sealed_until):
-        raise SystemExit(f"The books are not sound, or not sealed: {whole} {recent}")
+    if not (whole.ok and recent.ok):
+        raise SystemExit(f"The books are not sound: {whole} {recent}")
 
 
 if __name__ == "__main__":

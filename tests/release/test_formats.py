@@ -40,6 +40,7 @@ async def rows_in(connection):
         "wallets": of_users,
         "entries": "SELECT count(*) FROM all_entries",
         "charges": "SELECT count(*) FROM charges",
+        "tasks": "SELECT count(*) FROM tasks",
         "attempts": "SELECT count(*) FROM attempts",
         # A task's hold is deleted once it is released.
         "holds": "SELECT count(*) FROM holds FULL JOIN tasks USING (id)",

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -26,11 +26,6 @@ from piecework_schemas.errors import (
 )
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import FINISHED, Problem, Task, is_finished_or_asking
-
-if TYPE_CHECKING:
-    import agents
-    import langchain_core.tools
-    import pydantic_ai
 
 #: OpenAI and Anthropic refuse a longer name.
 _NAME_CHARS = 64
@@ -116,17 +111,17 @@ class Toolkit:
         """A call whose outcome was never learnt counts at the most that it could cost."""
         return Money(self._budget.spent)
 
-    def for_openai_agents(self) -> "list[agents.Tool]":
+    def for_openai_agents(self) -> list[Any]:
         from piecework.sdk.frameworks.tools import openai_agents_tool
 
         return [openai_agents_tool(tool) for tool in self]
 
-    def for_pydantic_ai(self) -> "list[pydantic_ai.Tool[Any]]":
+    def for_pydantic_ai(self) -> list[Any]:
         from piecework.sdk.frameworks.tools import pydantic_ai_tool
 
         return [pydantic_ai_tool(tool) for tool in self]
 
-    def for_langchain(self) -> "list[langchain_core.tools.BaseTool]":
+    def for_langchain(self) -> list[Any]:
         """These are LangGraph's tools too."""
         from piecework.sdk.frameworks.tools import langchain_tool
 

@@ -1,8 +1,6 @@
 import asyncio
 import gzip
 
-import httpx
-import httpx2
 import pytest
 from aiohttp import web
 
@@ -10,11 +8,8 @@ from piecework_adapters.connectors.redaction import CredentialRedactor
 from piecework_adapters.net.outbound import AddressRefused, AnswerTooLarge, TimedOut
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
 
-either_library = pytest.mark.parametrize("library", [httpx, httpx2])
 
-
-@either_library
-async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outbound):
+async def test_an_answer_streams_and_closing_it_hangs_up(serve, outbound):
     hung_up = asyncio.Event()
 
     async def trickle(request):
@@ -26,7 +21,7 @@ async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outboun
         finally:
             hung_up.set()
 
-    client = client_over(GuardedTransport(outbound, {"X-Key": "ours"}, 30, 100), library)
+    client = client_over(GuardedTransport(outbound, {"X-Key": "ours"}, 30, 100))
     headers = {"x-key": "the SDK's", "X-Sdk": "passed"}
     async with client.stream("GET", await serve(trickle), headers=headers) as response:
         pieces = response.aiter_raw()
@@ -34,8 +29,7 @@ async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outboun
     await hung_up.wait()
 
 
-@either_library
-async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
+async def test_the_guard_bounds_address_size_and_time(serve, outbound):
     async def answer(request):
         if request.path == "/slow":
             await (response := web.StreamResponse()).prepare(request)
@@ -46,7 +40,7 @@ async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
 
     url, private = await serve(answer), await serve(answer, "127.0.0.2")
     conduit = GuardedTransport(outbound, {}, 30, 1000)
-    client = client_over(conduit, library)
+    client = client_over(conduit)
     assert (await client.get(f"{url}/1000")).content == b"x" * 1000
     faults = {
         f"{private}/1": AddressRefused,

@@ -4,7 +4,6 @@ import math
 from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any, TypeVar
 
-import httpx2
 import msgspec
 import openai
 from msgspec import Meta, Struct
@@ -80,7 +79,7 @@ class ModelEndpoint:
             base_url=url,
             api_key="set by the transport",
             max_retries=1,
-            http_client=client_over(guarded, httpx2),
+            http_client=client_over(guarded),
         )
         # The package's own types accept any answer, so the raw one is checked instead.
         self._completions = client.chat.completions.with_raw_response

@@ -1,10 +1,7 @@
-"""An httpx transport that sends third-party SDKs' requests through `Outbound`'s SSRF guard.
+"""An httpx2 transport that sends third-party SDKs' requests through `Outbound`'s SSRF guard.
 
-The A2A SDK needs a client of httpx, and the MCP and OpenAI SDKs one of httpx2. The two libraries
-have the same interface, but each accepts only its own classes.
-
-The SDKs also log URLs and answers that they cannot parse. Either may hold a seller's secret, so
-`suppress_sdk_logs` drops those records.
+The MCP and OpenAI SDKs also log URLs and answers that they cannot parse. Either may hold a
+seller's secret, so `suppress_sdk_logs` drops those records.
 """
 
 import asyncio
@@ -13,9 +10,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
-from types import ModuleType
-from typing import Any
+
+import httpx2
 
 from piecework_adapters.net.outbound import Outbound, OutboundError, Stream
 
@@ -32,7 +28,7 @@ _MANAGED_HEADERS = frozenset(
     }
 )
 #: The MCP SDK calls one of its loggers "client".
-_LOGGERS = ("a2a", "client", "httpx", "mcp", "openai")
+_LOGGERS = ("client", "httpx", "mcp", "openai")
 _is_suppressed = ContextVar("is_hushed", default=False)
 
 
@@ -87,52 +83,41 @@ def _headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
     ]
 
 
-def client_over(guarded: GuardedTransport, library: ModuleType) -> Any:
-    """The library's `AsyncClient`. It holds no connection of its own, so it need not be closed."""
-    transport = _extending(_HttpxTransport, library.AsyncBaseTransport)(guarded, library)
-    return library.AsyncClient(transport=transport, trust_env=False)
+def client_over(guarded: GuardedTransport) -> httpx2.AsyncClient:
+    """It holds no connection of its own, so it need not be closed."""
+    return httpx2.AsyncClient(transport=_HttpxTransport(guarded), trust_env=False)
 
 
-class _HttpxTransport:
-    def __init__(self, guarded: GuardedTransport, library: ModuleType) -> None:
+class _HttpxTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, guarded: GuardedTransport) -> None:
         self._guarded = guarded
-        self._library = library
 
-    async def handle_async_request(self, request: Any) -> Any:
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         sent = (request.method, str(request.url), request.headers.items(), await request.aread())
         try:
             stream = await self._guarded.open(*sent)
         except OutboundError as fault:
-            raise self.error_for(fault) from None
-        body = _extending(_Body, self._library.AsyncByteStream)(stream, self)
-        return self._library.Response(stream.status, headers=_headers_of(stream), stream=body)
-
-    def error_for(self, fault: OutboundError) -> Exception:
-        error: Exception = self._library.TransportError(self._guarded.note(fault))
-        return error
+            raise httpx2.TransportError(self._guarded.note(fault)) from None
+        body = _Body(stream, self._guarded)
+        return httpx2.Response(stream.status, headers=_headers_of(stream), stream=body)
 
 
-class _Body:
-    def __init__(self, stream: Stream, transport: _HttpxTransport) -> None:
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, stream: Stream, guarded: GuardedTransport) -> None:
         self._stream = stream
-        self._transport = transport
+        self._guarded = guarded
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for piece in self._stream:
                 yield piece
         except OutboundError as fault:
-            raise self._transport.error_for(fault) from None
+            raise httpx2.TransportError(self._guarded.note(fault)) from None
         finally:
             self._stream.close()
 
     async def aclose(self) -> None:
         self._stream.close()
-
-
-@cache
-def _extending(ours: type, theirs: type) -> type:
-    return type(ours.__name__, (ours, theirs), {})
 
 
 @contextmanager

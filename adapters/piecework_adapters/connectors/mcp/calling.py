@@ -119,7 +119,7 @@ async def _in_session(
 
 
 def _over_streamable_http(guard: GuardedTransport, url: str) -> Client:
-    http = client_over(guard, httpx2)
+    http = client_over(guard)
     return tools.client_for(
         streamable_http_client(url, http_client=http, max_sse_event_size=guard.max_bytes)
     )
@@ -128,7 +128,7 @@ def _over_streamable_http(guard: GuardedTransport, url: str) -> Client:
 @asynccontextmanager
 async def _over_sse(guard: GuardedTransport, url: str) -> AsyncIterator[Client]:
     """The SDK refuses an endpoint of another origin, so the credential cannot be led away."""
-    http = client_over(guard, httpx2)
+    http = client_over(guard)
     transport = sse_client(
         url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=guard.max_bytes
     )

@@ -10,7 +10,7 @@ Identical requests find each other's tasks by a fingerprint at the start of the 
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -306,7 +306,7 @@ class _Order:
 
     async def _deliver(self, key: str, task: Task) -> bool:
         """False if another request has had the task. An outage must not withhold a paid result."""
-        with IgnoringOutage(), suppress(TryLater):
+        with IgnoringOutage():
             if task.status in FINISHED:
                 return await self._deps.deliveries.mark(task.id)
             if is_finished_or_asking(task) or not self._unkeyed.may_repeat:

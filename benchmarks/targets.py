@@ -4,8 +4,9 @@ import json
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle, islice
 from operator import attrgetter
 
 import uvloop
@@ -34,12 +35,16 @@ class Target:
     pid: int
     #: The connections take these in turn.
     callers: Sequence[load.Caller]
+    #: How many answers one call stands for. A batch of them needs only one connection.
+    batch_rows: int = 1
     answers: int = field(default=0, init=False)
 
     def run(self, seconds: float, connections: int = CONNECTIONS) -> Round:
-        callers = [self.callers[n % len(self.callers)] for n in range(connections)]
+        rows = self.batch_rows
+        callers = list(islice(cycle(self.callers), connections if rows == 1 else 1))
         before = gauges.cpu_seconds(self.pid)
         found = uvloop.run(load.measure(callers, seconds))
+        found = replace(found, answers=found.answers * rows, per_second=found.per_second * rows)
         cpu_ms = (gauges.cpu_seconds(self.pid) - before) * 1000 / found.answers
         self.answers += found.answers
         return Round(**vars(found), cpu_ms=cpu_ms)

@@ -26,6 +26,7 @@ class Size(NamedTuple):
     #: Of the text, which goes to the agent and comes back.
     chars: int
     connections: int
+    batch_rows: int
 
 
 class Row(NamedTuple):
@@ -34,12 +35,13 @@ class Row(NamedTuple):
     most_chars: int = limits.TASK_BYTES
 
 
-SIZES = {"tiny": Size(13, 64), "100KB": Size(100_000, 16), "4MB": Size(3_990_000, 2)}
+SIZES = {"tiny": Size(13, 64, 2_000), "100KB": Size(100_000, 16, 200), "4MB": Size(3_990_000, 2, 8)}
 ROWS = {
     _NATIVE: Row(interfaces.wait),
     "poll": Row(interfaces.poll),
     "events": Row(interfaces.events),
     "streaming": Row(interfaces.streaming, "text.extend_in_pieces", limits.STREAM_CHARS),
+    "batch": Row(interfaces.batch),
     "mcp": Row(interfaces.mcp),
     "a2a": Row(interfaces.a2a),
     "openai": Row(interfaces.openai),
@@ -69,15 +71,13 @@ def _text(chars: int) -> str:
 
 def targets_of(market: rig.Rig, names: Sequence[str], size: Size) -> list[Target]:
     keys, text = market.customer_keys(targets.KEYS), _text(size.chars)
-    return [
-        Target(
-            name,
-            market.server_pid,
-            [partial(row.interface, Order(market.port, key, row.capability, text)) for key in keys],
-        )
-        for name, row in ROWS.items()
-        if name in names and size.chars <= row.most_chars
-    ]
+
+    def target(name: str, row: Row) -> Target:
+        orders = (Order(market.port, key, row.capability, text, size.batch_rows) for key in keys)
+        callers = [partial(row.interface, order) for order in orders]
+        return Target(name, market.server_pid, callers, size.batch_rows if name == "batch" else 1)
+
+    return [target(name, ROWS[name]) for name in names if size.chars <= ROWS[name].most_chars]
 
 
 def _ratio(rounds: dict[str, list[Round]], name: str) -> float:

@@ -27,6 +27,7 @@ class Order:
     key: str
     capability: str
     text: str
+    batch_rows: int
 
     @property
     def ending(self) -> bytes:
@@ -162,6 +163,20 @@ async def sync_client(order: Order) -> AsyncIterator[Call]:
 async def async_client(order: Order) -> AsyncIterator[Call]:
     async def call() -> None:
         _require_extended(await client.call(order.capability, {"text": order.text}), order)
+
+    async with AsyncClient(f"http://127.0.0.1:{order.port}", order.key) as client:
+        yield call
+
+
+@asynccontextmanager
+async def batch(order: Order) -> AsyncIterator[Call]:
+    """Many calls as one: from the upload of the rows to the download of their results."""
+    rows = (wire.encode({"text": order.text}) + b"\n") * order.batch_rows
+
+    async def call() -> None:
+        done = await client.batch(order.capability, rows, max_price="1000")
+        if (await client.batch_results(done.id)).count(order.ending) != order.batch_rows:
+            raise RuntimeError(f"Some rows lack their result: {done}")
 
     async with AsyncClient(f"http://127.0.0.1:{order.port}", order.key) as client:
         yield call

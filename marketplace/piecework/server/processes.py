@@ -1,9 +1,11 @@
 """Process supervision: signal handling, and child processes that are restarted if they exit."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -19,6 +21,8 @@ _RESTART_SECONDS = 1
 _STOP_SECONDS = 30
 #: A paid call makes hundreds of short-lived objects; Python's default collects every 700.
 _ALLOCATIONS_PER_COLLECTION = 50_000
+_KEPT_BYTES = 64 * 1024 * 1024
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -32,7 +36,16 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    _keep_freed_memory()
     uvloop.run(run())
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each large payload's buffers back, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import httpx
 from piecework.sdk.agent.concurrency import race
 from piecework.sdk.client import requests
 from piecework.sdk.client.async_client import AsyncClient
-from piecework.sdk.client.config import http_options
+from piecework.sdk.client.config import async_http
 from piecework.sdk.client.sessions import AsyncSession
 from piecework.sdk.client.transport import Request, ResponseOrError, encode_body, fetch, path
 from piecework_schemas import wire
@@ -93,7 +93,7 @@ class GrantClient:
     @cached_property
     def _http(self) -> httpx.AsyncClient:
         """Made on first use: loading the certificate store is slow, and few agents need it."""
-        return httpx.AsyncClient(**http_options(self._url, ""))
+        return async_http(self._url, "")
 
     async def aclose(self) -> None:
         if "_http" in vars(self):

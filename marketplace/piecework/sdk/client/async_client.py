@@ -11,7 +11,7 @@ from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
-from piecework.sdk.client.config import http_options
+from piecework.sdk.client.config import async_http
 from piecework.sdk.client.labels import TaskFilters, UsageDays
 from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions
 from piecework.sdk.client.sessions import AsyncSession, EventStream
@@ -44,8 +44,7 @@ class AsyncClient:
         *,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        http = httpx.AsyncClient(**http_options(url, api_key), transport=transport)
-        self._session = AsyncSession(http)
+        self._session = AsyncSession(async_http(url, api_key, transport))
 
     async def __aenter__(self) -> Self:
         return self

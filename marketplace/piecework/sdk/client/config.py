@@ -2,13 +2,14 @@
 
 import os
 import ssl
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 from urllib.request import getproxies
 
 import httpx
 
+from piecework.sdk.client.pools import SmallPools
 from piecework.sdk.client.saved_login import DEFAULT_URL, effective_login
 from piecework_schemas.errors import InvalidRequest, Unauthenticated, quoted
 
@@ -31,6 +32,17 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
     }
+
+
+def async_http(
+    url: str | None, api_key: str | None, transport: httpx.AsyncBaseTransport | None = None
+) -> httpx.AsyncClient:
+    options = http_options(url, api_key)
+    # httpx ignores the environment's proxies once it is given a transport.
+    if not (transport or (options["trust_env"] and getproxies())):
+        pool = partial(httpx.AsyncHTTPTransport, options["verify"], limits=options["limits"])
+        transport = SmallPools(pool)
+    return httpx.AsyncClient(**options, transport=transport)
 
 
 def is_unencrypted(url: str) -> bool:

@@ -12,10 +12,10 @@ from tests.harness.javascript import run_script
 
 
 async def test_the_ai_sdk_generates_and_streams_and_retries_no_failure(seller, customer):
-    def answer(call):
-        return failure() if call["input"].get("message") == "Fail" else HELLO | USED
-
-    endpoint = await seller.sell(answer, capability(**CHAT))
+    endpoint = await seller.sell(HELLO | USED, capability(**CHAT))
+    # A listing cools down after three failures, so each API gets its own.
+    for name in ("first", "second"):
+        await seller.sell(failure(), name=name, id=f"acme.{name}")
     printed = await run_script("ai_sdk.mjs", customer, "buying")
 
     assert printed["first"] == ["Hello.", "stop", 12, 5]

@@ -25,7 +25,7 @@ async function buying() {
     output: Output.object({ schema: z.object({ word_count: z.number() }) }),
   });
   const failures = [];
-  for (const each of [model, piecework.chat("shop.chat")]) {
+  for (const each of [piecework("acme.first"), piecework.chat("acme.second")]) {
     const failing = { model: each, prompt: "Fail" };
     failures.push(await generateText(failing).catch((error) => error.message));
     failures.push((await streamed(failing)).error);

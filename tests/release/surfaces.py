@@ -34,7 +34,7 @@ PROMISES = Path(__file__).parent / "promises"
 ROOT = Path(__file__).parents[2]
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__")
 #: Their constructors are private.
-MADE_FOR_YOU = ("Context", "Skill", "Turn")
+MADE_FOR_YOU = ("Context", "Skill", "Toolkit", "Turn")
 TO_AGENTS = ("Assignment", "Credentials", "Acknowledge", "Cancel", "Hired")
 FROM_AGENTS = ("CredentialsRequest", "Heartbeat", "Success", "Failure", "Inquiry", "Hire")
 

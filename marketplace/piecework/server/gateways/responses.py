@@ -10,7 +10,7 @@ class StoredResponses:
 
     async def order(self, task_id: str) -> StoredOrder | None:
         order = await self._call.market.orders.order_of(self._call.caller, task_id)
-        return StoredOrder(order.id, order.request, order.response) if order else None
+        return StoredOrder(task_id, order.request, order.response) if order else None
 
     async def last_answered(self, conversation: str) -> StoredOrder | None:
         task_id = await self._call.market.orders.last_answered(self._call.caller, conversation)

@@ -22,6 +22,7 @@ EventType = Literal[
     "balance.low",
     "budget.low",
     "budget.exceeded",
+    "schedule.paused",
     "topup.paid",
     "topup.failed",
     "topup.disputed",

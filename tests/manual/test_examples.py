@@ -28,6 +28,7 @@ CUSTOMERS = (
     "docs/workflows",
     "docs/batches",
     "docs/labels",
+    "docs/schedules",
     "docs/cli",
 )
 SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")

@@ -44,6 +44,7 @@ _SECTIONS = {
         "tasks": "buying.tasks",
         "batch": "buying.batches",
         "batches": "buying.batches",
+        "schedules": "buying.schedules",
         "cases": "buying.cases",
         "compare": "buying.cases",
         "files": "buying.files",

@@ -109,6 +109,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.statements.start(background)
     market.reports.start(background)
     market.alerts.start(background)
+    market.scheduler.start(background)
     market.checker_payments.start(background)
     market.cross_checks.start(background)
     market.retention.start(background)

@@ -123,6 +123,10 @@ from piecework.server.oversight.reviews import Reviews
 from piecework.server.oversight.rollouts import Rollouts
 from piecework.server.oversight.trials import Trials
 from piecework.server.retention import Retention
+from piecework.server.schedules.operations import Schedules
+from piecework.server.schedules.orders import ScheduledOrders
+from piecework.server.schedules.scheduler import Scheduler
+from piecework.server.schedules.state import move_to_time_zone
 from piecework.server.search.query import CatalogSearch
 from piecework.server.settings import Settings
 from piecework.server.shared_settings import SettingsStore
@@ -227,6 +231,7 @@ class Marketplace:
         self._build_cases(random)
         self.retention = Retention(database, clock, self.shared, self.file_access.file_store)
         self._build_batches()
+        self._build_schedules()
         instances = self.nats_transport.instances
         self.monitor = Monitor(
             self.process_id, database, self.bus, instances, self.runner, self.recorder, clock
@@ -369,7 +374,9 @@ class Marketplace:
         database, cache, clock = self.database, self.cache, self.clock
         catalog, dictionary = self.catalog, self.dictionary
         require_storage = self.file_access.unfunded.require
-        self.accounts = accounts.Accounts(database, cache, clock, self.settings.currency)
+        self.accounts = accounts.Accounts(
+            database, cache, clock, self.settings.currency, move_to_time_zone
+        )
         last_uses = LastUses(database, clock)
         self.keys = ApiKeys(
             database, cache, clock, last_uses, lambda owner: require_storage(owner, ROW_BYTES)
@@ -483,6 +490,30 @@ class Marketplace:
             policy=self.rivals.policy,
         )
         self.answer_keys.on_order = self.case_probes.note_order
+
+    def _build_schedules(self) -> None:
+        orders = ScheduledOrders(
+            admission=self.admission,
+            intake=self.intake,
+            batches=self.batches,
+            submit=self._submit_hire,
+        )
+        self.scheduler = Scheduler(
+            settings=self.settings,
+            database=self.database,
+            clock=self.clock,
+            delegates=self.delegates,
+            orders=orders,
+            webhooks=self.webhooks,
+        )
+        self.schedules = Schedules(
+            database=self.database,
+            clock=self.clock,
+            delegates=self.delegates,
+            orders=orders,
+            scheduler=self.scheduler,
+            require_storage=self.file_access.unfunded.require,
+        )
 
     def _build_batches(self) -> None:
         database, estimator = self.database, Estimator(self.planner, self.dictionary)

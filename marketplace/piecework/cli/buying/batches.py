@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from piecework.cli.api import connect, take
-from piecework.cli.buying.orders import task_options
+from piecework.cli.buying.orders import read_workflow, task_options
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import (
     FILE,
@@ -129,10 +129,8 @@ def _request(words: Sequence[str], terms: dict[str, Any]) -> tuple[str, "BatchRe
     from msgspec.structs import replace
 
     from piecework.cli.buying.inputs import read_input, targets_of
-    from piecework.cli.files import document_file, marketplace_own_schemas, marketplace_schema
     from piecework.sdk.client.batches import request_from
     from piecework_schemas.batches import column_fields
-    from piecework_schemas.workflows import Steps, Workflow
 
     given = {name: value for name, value in terms.items() if value not in ((), None)}
     given["columns"], rest = column_fields(terms["columns"]), list(words)
@@ -141,10 +139,7 @@ def _request(words: Sequence[str], terms: dict[str, Any]) -> tuple[str, "BatchRe
     if not rest:
         raise click.UsageError("Name a capability and a file, or a file with --want or --workflow.")
     if name := given.get("workflow"):
-        either: Any = Workflow | Steps
-        with document_file(
-            name, either, schemas=marketplace_schema, own=marketplace_own_schemas
-        ) as steps:
+        with read_workflow(name) as steps:
             given["workflow"] = steps
     asked = request_from(given)
     return rest[0], replace(asked, input=read_input(rest[1:], connect(), targets_of(asked)))

@@ -1,6 +1,7 @@
 """Commands that order a task (`call`, `want`, `workflow` and `goal`), and `quotes`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -204,16 +205,18 @@ def workflow(file: str, input: tuple[str, ...], **options: Any) -> None:
       piecework workflow digest.yaml page_html=@page.html
       piecework workflow trip.yaml --on-failure rollback --max-price 2.00
     """
+    if file == "-" and any(argument.endswith("=@-") for argument in input):
+        raise click.UsageError("Standard input can give the workflow or a field, but not both.")
+    with read_workflow(file) as steps:
+        _order(input, workflow=steps, **options)
+
+
+def read_workflow(file: str) -> "AbstractContextManager[object]":
     from piecework.cli.files import document_file, marketplace_own_schemas, marketplace_schema
     from piecework_schemas.workflows import Steps, Workflow
 
-    if file == "-" and any(argument.endswith("=@-") for argument in input):
-        raise click.UsageError("Standard input can give the workflow or a field, but not both.")
     either: Any = Workflow | Steps
-    with document_file(
-        file, either, schemas=marketplace_schema, own=marketplace_own_schemas
-    ) as steps:
-        _order(input, workflow=steps, **options)
+    return document_file(file, either, schemas=marketplace_schema, own=marketplace_own_schemas)
 
 
 @click.command()
@@ -246,7 +249,7 @@ def _order(
     from piecework.cli.buying.receipts import print_offer
 
     if not quote_only:
-        return run_task(_request(input, terms), idempotency_key, as_json)
+        return run_task(task_request(input, terms), idempotency_key, as_json)
     return (print_json if as_json else print_offer)(_quote(input, idempotency_key, terms))
 
 
@@ -275,12 +278,12 @@ def _quote(input: Sequence[str], idempotency_key: str | None, terms: dict[str, A
             "Every quote is a new one, so a key cannot guard it. "
             "Use --quote, and give --idempotency-key to: piecework quotes accept"
         )
-    request = _request(input, terms)
+    request = task_request(input, terms)
     with show_progress("Planning"):
         return connect().quote(request)
 
 
-def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
+def task_request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
     """Check the options before reading the input, so that a mistake in one uploads nothing."""
     from msgspec.structs import replace
 

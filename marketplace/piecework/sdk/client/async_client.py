@@ -9,11 +9,13 @@ import httpx
 from piecework.sdk.client import batches as batch_requests
 from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
+from piecework.sdk.client import schedules as schedule_requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import async_http
 from piecework.sdk.client.labels import TaskFilters, UsageDays
 from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions
+from piecework.sdk.client.schedules import ScheduleChanges, ScheduledWork
 from piecework.sdk.client.sessions import AsyncSession, EventStream
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import path
@@ -28,6 +30,7 @@ from piecework_schemas.manifests import Manifest
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
+from piecework_schemas.schedules import Schedule, ScheduleRun
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
 from piecework_schemas.traces import Routing, Trace
 
@@ -273,8 +276,55 @@ class AsyncClient:
         return await self._session.complete(requests.download(file_id))
 
     def tasks(self, words: str = "", **filters: Unpack[TaskFilters]) -> AsyncIterator[TaskSummary]:
-        """The account's tasks, newest first: all, or those that match the words and filters."""
+        """The account's tasks, newest first: all, or those that match words and filters."""
         return self._paginate(path("tasks"), TaskSummary, **labels.task_query(words, filters))
+
+    async def create_schedule(
+        self,
+        name: str,
+        cron: str,
+        *,
+        budget: Money | Decimal | str,
+        period: BudgetPeriod = "month",
+        **work: Unpack[ScheduledWork],
+    ) -> Schedule:
+        """Have a `task` or a `batch` ordered on a cron line, in the account's time zone."""
+        terms = {"name": name, "cron": cron, "budget": budget, "period": period, **work}
+        return await self._session.complete(schedule_requests.create(terms))
+
+    async def schedule(self, schedule_id: str) -> Schedule:
+        """A schedule, with its next times and what is left of its budget."""
+        return await self._session.complete(schedule_requests.get(schedule_id))
+
+    def schedules(self) -> AsyncIterator[Schedule]:
+        """The account's schedules, newest first."""
+        return self._paginate(path("schedules"), Schedule)
+
+    def schedule_runs(self, schedule_id: str) -> AsyncIterator[ScheduleRun]:
+        """A schedule's latest runs, newest first."""
+        return self._paginate(path("schedules", schedule_id, "runs"), ScheduleRun)
+
+    async def edit_schedule(self, schedule_id: str, **changes: Unpack[ScheduleChanges]) -> Schedule:
+        """Change `name`, `cron`, `budget`, `period`, `task` or `batch`."""
+        return await self._session.complete(schedule_requests.edit(schedule_id, changes))
+
+    async def pause_schedule(self, schedule_id: str) -> Schedule:
+        """Stop further runs. One that has begun goes on."""
+        return await self._session.complete(schedule_requests.switch(schedule_id, "pause"))
+
+    async def resume_schedule(self, schedule_id: str) -> Schedule:
+        """Let a paused schedule go on from its next time."""
+        return await self._session.complete(schedule_requests.switch(schedule_id, "resume"))
+
+    async def run_schedule(
+        self, schedule_id: str, *, idempotency_key: str | None = None
+    ) -> ScheduleRun:
+        """Start one more run, now. If it is refused, its `error` says why."""
+        return await self._session.complete(schedule_requests.run_now(schedule_id, idempotency_key))
+
+    async def delete_schedule(self, schedule_id: str) -> None:
+        """Delete a schedule, and cancel its running batch. Its tasks stay."""
+        await self._session.complete(schedule_requests.delete(schedule_id))
 
     async def usage_by_label(
         self, key: str, value: str | None = None, **days: Unpack[UsageDays]

@@ -1,6 +1,6 @@
 """Opening accounts, finding them, and granting or taking back credit."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -51,6 +51,8 @@ class Accounts:
     cache: ReplicatedCache
     clock: Clock
     currency: str
+    #: Is given an account's id, its old and its new time zone, and the time, before the commit.
+    on_move: Callable[[AsyncConnection, str, str, str, datetime], Awaitable[None]]
 
     async def create(self, caller: Caller, request: AccountRequest) -> NewAccount:
         caller.require_operator("manage")
@@ -118,10 +120,11 @@ class Accounts:
             values: dict[str, object] = {}
             before = await named(connection, caller.account_name)
             if asked.time_zone is not UNSET:
-                values["time_zone"] = _known_zone(asked.time_zone)
-                if values["time_zone"] != (old := before.time_zone):
+                values["time_zone"] = zone = _known_zone(asked.time_zone)
+                if zone != (old := before.time_zone):
                     await keys.keep_periods(connection, caller, old, now)
                     await months.keep_present(connection, caller.account_id, old, now)
+                    await self.on_move(connection, caller.account_id, old, zone, now)
             if asked.low_balance is not UNSET:
                 values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
             if (asked.deny, asked.prefer, asked.max_price) != (UNSET, UNSET, UNSET):

@@ -36,6 +36,7 @@ _EMPTY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _TAGS = (
     "Tasks",
     "Batches",
+    "Schedules",
     "Search",
     "Catalog",
     "Dictionary",

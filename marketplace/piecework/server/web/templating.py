@@ -113,6 +113,7 @@ _SIDEBAR = (
             "/playground": "Playground",
             "/tasks": "Tasks",
             "/batches": "Batches",
+            "/schedules": "Schedules",
             "/usage": "Spending",
             "/wallet": "Wallet",
             "/subscriptions": "Subscriptions",

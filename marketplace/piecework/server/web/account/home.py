@@ -19,6 +19,7 @@ _DAYS = 30
 _TASKS = PageRequest(None, 5)
 #: How many keys, subscriptions and price rises are looked through for notices.
 _NEWEST = PageRequest(None, 100)
+_STOPPED = PageRequest(None, 3)
 _RISE_IS_NEWS = timedelta(days=7)
 
 
@@ -65,6 +66,7 @@ async def home_page(request: WebRequest) -> View:
         keys=own_keys.items,
         usage=await market.reports.usage(caller, last_days(request, _DAYS)),
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
+        stopped=(await market.schedules.page(caller, _STOPPED, stopped=True)).items,
         rises=await _recent_rises(request),
         queues=await queues_of(market, caller) if caller.operator else None,
         now=market.clock.now(),

@@ -1,5 +1,12 @@
 """The playground, and the pages of tasks and batches."""
 
-from piecework.server.web.buying import batches, cases, playground, task_list, tasks
+from piecework.server.web.buying import batches, cases, playground, schedules, task_list, tasks
 
-ROUTES = (*playground.ROUTES, *task_list.ROUTES, *tasks.ROUTES, *batches.ROUTES, *cases.ROUTES)
+ROUTES = (
+    *playground.ROUTES,
+    *schedules.ROUTES,
+    *task_list.ROUTES,
+    *tasks.ROUTES,
+    *batches.ROUTES,
+    *cases.ROUTES,
+)

@@ -1,0 +1,1 @@
+"""Schedules: tasks and batches that the marketplace orders on a cron line."""

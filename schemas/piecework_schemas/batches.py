@@ -77,7 +77,8 @@ class BatchRequest(TaskRequest, frozen=True, kw_only=True):
     def for_each_row(self) -> TaskRequest:
         """The request that a row's values are added to."""
         options = {name: getattr(self, name) for name in TaskRequest.__struct_fields__}
-        return TaskRequest(**options | {"max_price": self.max_row_price})
+        options["max_price"] = self.max_row_price
+        return TaskRequest(**options)
 
 
 class BatchResumption(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

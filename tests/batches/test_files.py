@@ -116,6 +116,7 @@ async def test_a_file_that_cannot_be_read_is_refused_with_the_cause(agent, custo
         (workbook([["code"], ["a"]])[:2000], 422, "damaged"),
         ("code\nMüller\n".encode("cp1252"), 422, "line 2: this is not text in UTF-8"),
         (b"name,kg\na,1\n", 422, "--column COLUMN=FIELD"),
+        (b"code,weight\na,1\nTotal,1\n", 422, "row 3: it looks like a row of totals"),
         (b"code,Code\na,b\n", 422, 'all give "code"'),
     ):
         assert cause in refusal(await begin(customer, content, **SHIP), status)

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from tests.harness import FAST_TIMERS, capability, eventually, failure, ok
+from tests.harness.apps import App
 from tests.harness.batches import at_rest, begin, count_words, resume, rows_of, run, texts
+from tests.harness.browsers import reading
+from tests.harness.files import LaterClock
 from tests.harness.refusals import refusal
 from tests.harness.webhooks import listen
 
@@ -210,3 +214,40 @@ async def test_another_server_finishes_the_batch_of_one_that_was_killed(deployme
     assert standing(both[0]) == ("completed", 200, 0, "2.000000")
     assert (await first.balance())["available"] == "8.000000"
     assert await sql.fetchval("SELECT count(*) FROM charges") == 200
+
+
+async def test_an_app_runs_batches_within_its_budget_and_sees_no_others(market, seller, customer):
+    await seller.sell(count_words)
+    app, own = await App.register(market), await run(customer, texts(1))
+    async with reading(market, customer) as reader:
+        connected = app.holding(await app.connect(reader, {"amount": "0.20"}))
+
+    batch = await run(connected, texts(5), max_price="1")
+
+    assert (batch["completed"], batch["reason"]["code"]) == (2, "budget_exceeded")
+    refusal(await connected.get(f"/v1/batches/{own['id']}/rows"), 404)
+    refusal(await connected.post(f"/v1/batches/{own['id']}/resume", {"max_price": "1"}), 404)
+
+
+async def test_old_batches_are_deleted_with_the_rows_that_never_ran(deployment, sql):
+    market = await deployment.start(clock := LaterClock())
+    await (await market.account("acme")).sell(count_words)
+    customer = await market.account("alice", "1")
+    await run(customer, texts(2))
+    await run(customer, texts(3), max_price="0.10")
+
+    for days, rows in ((0, 5), (2, 3), (31, 0)):
+        clock.ahead = timedelta(days=days)
+        await market.inner.retention.erase_old()
+        assert await sql.fetchval("SELECT count(*) FROM batch_rows") == rows
+
+
+async def test_a_retry_of_rows_that_still_fail_does_not_lock_the_agent_out(seller, customer):
+    def answer(call):
+        return failure() if call["input"]["text"][-1] in "048" else count_words(call)
+
+    await seller.sell(answer, price="0.01")
+    batch = await run(customer, texts(10), max_price="1", concurrency=1)
+
+    assert standing(await resume(customer, batch, retry_failed=True))[:3] == ("completed", 7, 3)
+    assert (await customer.task())["status"] == "completed"

@@ -398,8 +398,11 @@ async def _erase_copies(connection: AsyncConnection, found: list[_Stored], now: 
     await connection.execute(
         delete(notes).where(among(notes.c.customer_id, customer_ids), among(notes.c.task_id, ids))
     )
-    emptied = update(batch_rows).values(cells=None, output=None, error=None)
-    await connection.execute(emptied.where(among(batch_rows.c.task_id, ids)))
+    # A row that is to be tried again still needs its cells.
+    ended = update(batch_rows).where(
+        among(batch_rows.c.task_id, ids), batch_rows.c.status != "pending"
+    )
+    await connection.execute(ended.values(cells=None, output=None, error=None))
     await delete_results(connection, ids, now)
     await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
     await withdraw_probes(connection, ids, now)

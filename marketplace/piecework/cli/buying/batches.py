@@ -113,7 +113,7 @@ def batch(
         cap = found.estimate.ceiling
         confirm(f"Run it, for {cap} at most?", False)
     elif cap < found.estimate.expected:
-        click.echo(f"It will pause when it has spent the cap of {cap}.", err=True)
+        click.echo(f"The cap is {cap}, so it may pause before the last row.", err=True)
     # A failed step may have had its effects, so repeating one takes `batches resume`.
     started = connect().resume_batch(
         found.id,

@@ -61,7 +61,7 @@ class BatchOptions(OrderOptions, total=False):
 def run(
     work: Work, rows: Rows, options: BatchOptions, *, waits: bool, on_progress: OnProgress
 ) -> Exchange[Batch]:
-    terms = dict({"capability": work} if isinstance(work, str) else work, **options)
+    terms: dict[str, Any] = dict({"capability": work} if isinstance(work, str) else work, **options)
     key = requests.idempotency_key_or_new(terms.pop("idempotency_key", None))
     asked = request_from(terms)
     batch = yield from estimate(asked, *_content(rows), key)

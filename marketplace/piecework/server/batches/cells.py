@@ -38,6 +38,7 @@ _NUMBER_BY_MARK = {
 }
 #: How a spreadsheet writes a long number into a CSV file, with most of its digits lost.
 _ROUNDED = re.compile(r"\d[.,]\d{1,14}E\+(1[1-9]|2\d)")
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt(summe|ergebnis)?):?", re.IGNORECASE)
 _EXACT_DIGITS = 15
 _DAY = re.compile(r"(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})(?:[ T](.+))?", re.ASCII)
 _AS_TEXT = "Format the column as text, and enter it again."
@@ -74,6 +75,13 @@ def as_json(cell: object) -> object:
     if isinstance(cell, date | time):
         return cell.isoformat()
     return str(cell) if isinstance(cell, timedelta) else cell
+
+
+def is_totals(cells: Iterable[object]) -> bool:
+    """Whether a row has a word such as "Total", and then only numbers."""
+    label, *sums = [cell for cell in cells if not is_blank(cell)] or [""]
+    are_numbers = all(_readings(str(as_json(cell)).strip()) for cell in sums)
+    return bool(_TOTAL.fullmatch(str(label).strip()) and sums and are_numbers)
 
 
 def decimal_marks(cells: Iterable[object]) -> set[str]:
@@ -130,7 +138,9 @@ class CellReader:
         if not self._is_code:
             return text
         text = text.strip()
-        if self._format in ("date", "date-time") and (day := _DAY.fullmatch(text)):
+        if self._format in ("date", "date-time"):
+            if not (day := _DAY.fullmatch(text)):
+                raise BadCell(f"{quoted(text)} is not a date. Write it as YYYY-MM-DD.")
             return self._moment(day)
         return self._choices.get(text) or self._choices.get(text.casefold(), text)
 

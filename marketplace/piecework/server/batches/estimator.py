@@ -153,7 +153,11 @@ def _referred_to(steps: Iterable[WorkflowStep]) -> list[str]:
     return _from_input(
         reference
         for step in steps
-        for reference in (step.for_each, step.when and step.when.field, *step.bind.values())
+        for reference in (
+            step.for_each,
+            step.when.field if step.when else None,
+            *step.bind.values(),
+        )
     )
 
 

@@ -15,6 +15,7 @@ import webencodings
 
 from piecework.server.batches.cells import Padded, Unreadable, is_blank
 from piecework_schemas import limits
+from piecework_schemas.documents.reader import unfenced
 from piecework_schemas.errors import InvalidInput, TooLarge, choose_one_of, quoted
 from piecework_schemas.text import NotText, decode
 
@@ -51,8 +52,8 @@ class Table(NamedTuple):
     records: Callable[[], Iterator[Record]]
     #: Whether its kind of file comes from places that write a decimal point.
     assumes_point: bool = True
-    #: Whether an empty text is a value, which only JSON can tell from an empty cell.
-    has_empty_texts: bool = False
+    #: JSON has no row of totals, and can tell an empty text from an empty cell.
+    is_json: bool = False
 
 
 class _Header(NamedTuple):
@@ -78,7 +79,7 @@ def _text(path: Path, encoding: str | None) -> str:
     if encoding and not webencodings.lookup(encoding):
         raise InvalidInput(f'{quoted(encoding)} is not an encoding, like "windows-1252".')
     try:
-        return decode(path.read_bytes(), encoding).lstrip("\ufeff")
+        return unfenced(decode(path.read_bytes(), encoding).lstrip("\ufeff"))
     except NotText as fault:
         raise InvalidInput(
             f'{fault} Save the file as "CSV UTF-8" or xlsx, or name its encoding, as in: '
@@ -176,7 +177,7 @@ def _objects(values: Callable[[], Iterator[tuple[int, object]]], matches: Matche
     for _, value in values():
         if isinstance(value, dict) and len(names) <= limits.BATCH_COLUMNS:
             names |= dict.fromkeys(entries(value))
-    return Table(list(names), records, has_empty_texts=True)
+    return Table(list(names), records, is_json=True)
 
 
 def _workbook(path: Path, matches: Matcher, name: str | None) -> Table:

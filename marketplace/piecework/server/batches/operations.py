@@ -303,7 +303,7 @@ async def _copy_rows(connection: AsyncConnection, id: str, file: Path, found: Es
 async def _reopen_failed_rows(connection: AsyncConnection, id: str) -> int:
     """A row that was charged anything stays as it is, since it would be paid twice."""
     unpaid = update(batch_rows).filter_by(batch_id=id, status="failed", charge=0)
-    reopened = unpaid.where(batch_rows.c.cells.is_not(None)).values(status="pending", error=None)
+    reopened = unpaid.where(batch_rows.c.cells.is_not(None)).values(status="pending")
     return (await connection.execute(reopened)).rowcount
 
 

@@ -11,13 +11,21 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import IO, Any
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from piecework.server.batches.cells import BadCell, CellReader, as_json, decimal_marks, is_blank
+from piecework.server.batches.cells import (
+    BadCell,
+    CellReader,
+    as_json,
+    decimal_marks,
+    is_blank,
+    is_totals,
+)
 from piecework.server.batches.formats import Record, Table, open_table
 from piecework_schemas import limits, wire
 from piecework_schemas.batches import BatchColumn
@@ -123,6 +131,11 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (", …" if names[_NAMES_SHOWN:] else "")
 
 
+def _with_next(records: Iterator[Record]) -> Iterator[tuple[Record, Record | None]]:
+    current, following = tee(records)
+    return zip(current, chain(islice(following, 1, None), [None]), strict=False)
+
+
 class _Reading:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
@@ -143,7 +156,9 @@ class _Reading:
 
     def write(self, rows: IO[str]) -> Summary:
         summary = self._summary
-        for record in self._records():
+        for record, following in _with_next(self._records()):
+            if not following and summary.rows and self._is_totals(record):
+                record = record._replace(fault="it looks like a row of totals. Remove it.")
             summary.rows += 1
             if summary.rows > limits.BATCH_ROWS:
                 raise TooLarge(f"A batch may have {limits.BATCH_ROWS:,} rows. Split the file.")
@@ -158,8 +173,11 @@ class _Reading:
         records = self._table.records()
         return (each for each in records if each.fault or not all(map(self._is_empty, each.cells)))
 
+    def _is_totals(self, record: Record) -> bool:
+        return not self._table.is_json and is_totals(record.cells)
+
     def _is_empty(self, cell: object) -> bool:
-        return cell is None if self._table.has_empty_texts else is_blank(cell)
+        return cell is None if self._table.is_json else is_blank(cell)
 
     def _reader(self, table: Table, place: int, field: str) -> CellReader:
         reader = CellReader(self._job.schemas[field], ZoneInfo(self._job.time_zone))

@@ -124,7 +124,7 @@ class _Table:
             ),
             *map(row.output.get, self._outputs),
         )
-        receipt = (row.status, row.error and row.error.detail, row.charge, row.task_id)
+        receipt = (row.status, row.error.detail if row.error else None, row.charge, row.task_id)
         return [row.row, *map(_cell, values), *receipt]
 
 

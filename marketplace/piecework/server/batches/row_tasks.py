@@ -7,6 +7,7 @@ again after a crash, and it is paid once.
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,6 +33,18 @@ KEY_ENDED = (
     "The key that started this batch has been revoked or has expired, or its account is "
     "suspended. Resume it with another key."
 )
+
+
+class Try(NamedTuple):
+    reserved: Reservation
+    request: TaskRequest
+    #: Whether the row has failed before, and its customer has asked for a retry.
+    has_failed: bool
+    #: Whether no other row was running, and if so whether it had all that was left of the cap.
+    is_alone: bool = False
+    has_all: bool = False
+    #: Whether the batch's last owner made the reservation.
+    is_adopted: bool = False
 
 
 class Withdrawn(PieceworkError):
@@ -71,18 +84,16 @@ class RowTasks:
         default_factory=lambda: FairSemaphore(limits.BATCH_ROWS_AT_WORK, "rows at work")
     )
 
-    async def run(
-        self, who: Orderer, request: TaskRequest, reserved: Reservation, *, is_adopted: bool
-    ) -> Task:
+    async def run(self, who: Orderer, row: Try) -> Task:
         """Returns the finished task. If it raises a `PieceworkError`, there is no task."""
-        key, accepted = f"{who.batch_id}:{reserved.number}:{reserved.tries}", list[str]()
-        if is_adopted:
+        key, accepted = f"{who.batch_id}:{row.reserved.number}:{row.reserved.tries}", list[str]()
+        if row.is_adopted:
             async with self.database.connection() as connection:
                 earlier = await queries.under_key(connection, who.account_id, key)
             if earlier:
                 return await self._finished(who.observer, earlier.id)
         try:
-            task = await self._order(who, request, reserved, key, accepted.append)
+            task = await self._order(who, row, key, accepted.append)
         except PieceworkError:
             if not accepted:
                 raise
@@ -92,8 +103,7 @@ class RowTasks:
     async def _order(
         self,
         who: Orderer,
-        request: TaskRequest,
-        reserved: Reservation,
+        row: Try,
         key: str,
         on_accepted: Callable[[str], None],
     ) -> Task:
@@ -102,9 +112,15 @@ class RowTasks:
                 raise Withdrawn("")
             if not who.caller:
                 raise Unauthenticated(KEY_ENDED)
-            bounds = HireLimits(Money(reserved.max_price), limits.TASK_SECONDS)
+            bounds = HireLimits(Money(row.reserved.max_price))
             submission = Submission(
-                who.caller, request, key, _WAIT_SECONDS, bounds=bounds, on_accepted=on_accepted
+                who.caller,
+                row.request,
+                key,
+                _WAIT_SECONDS,
+                bounds=bounds,
+                is_repeat=row.has_failed,
+                on_accepted=on_accepted,
             )
             timer = asyncio.get_running_loop().call_later(_WORK_SECONDS, slot.release)
             try:

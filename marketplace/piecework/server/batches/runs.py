@@ -20,7 +20,7 @@ from piecework.server.accounts.delegation import Delegates
 from piecework.server.batches import state
 from piecework.server.batches.estimator import Estimator, prices_of, with_row
 from piecework.server.batches.flow_control import Window
-from piecework.server.batches.row_tasks import Orderer, RowTasks, Withdrawn
+from piecework.server.batches.row_tasks import Orderer, RowTasks, Try, Withdrawn
 from piecework.server.batches.state import Cells, Plan, Progress, Reservation, Stored
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
@@ -46,6 +46,7 @@ from piecework_schemas.webhooks import EventType
 _LEFT = "A batch is left for its next owner"
 _POLL_SECONDS = 1
 _COMMIT_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 3
 _DEFAULT_CONCURRENCY = 256
 #: A row that took this much longer than its steps has been queueing for its agent.
 _QUEUED_SECONDS = 1
@@ -64,11 +65,11 @@ _TAKE = (
 )
 _OWNED = (batches.c.id == bindparam("batch")) & (batches.c.owner == bindparam("run"))
 _LOCK = select(
-    batches.c["status", "max_price", "concurrency", "progress", "key_id", "source_key_id"]
+    *batches.c["status", "max_price", "concurrency", "progress", "key_id", "source_key_id"]
 )
 _LOCK = _LOCK.where(_OWNED).with_for_update(key_share=True)
 _RENEW = update(batches).where(_OWNED).values(due_at=func.now() + bindparam("lease", timedelta()))
-_ROWS = select(*batch_rows.c["number", "tries", "cells"]).order_by(batch_rows.c.number)
+_ROWS = select(*batch_rows.c["number", "tries", "cells", "error"]).order_by(batch_rows.c.number)
 _ROWS = _ROWS.where(batch_rows.c.batch_id == bindparam("batch"))
 _NUMBERS = bindparam("numbers", type_=ARRAY(Integer))
 _PENDING = _ROWS.where(
@@ -77,22 +78,15 @@ _PENDING = _ROWS.where(
     batch_rows.c.status == "pending",
 ).limit(bindparam("count", type_=Integer))
 _STORE = """
-    UPDATE batch_rows
-    SET status = $3, tries = $4, charge = $5, output = $7, error = $8,
-        task_id = coalesce($6, task_id),
-        earlier_task_ids = CASE WHEN task_id <> $6 THEN earlier_task_ids || task_id
-                                ELSE earlier_task_ids END
-    WHERE batch_id = $1 AND number = $2
+    UPDATE batch_rows AS old
+    SET status = new.status, tries = new.tries, charge = new.charge, output = new.output,
+        error = new.error, task_id = coalesce(new.task_id, old.task_id),
+        earlier_task_ids = CASE WHEN old.task_id <> new.task_id
+                           THEN earlier_task_ids || old.task_id ELSE earlier_task_ids END
+    FROM unnest($2::int[], $3::text[], $4::int[], $5::bigint[], $6::text[], $7::bytea[],
+                $8::bytea[]) AS new (number, status, tries, charge, task_id, output, error)
+    WHERE old.batch_id = $1 AND old.number = new.number AND old.number = ANY($2)
 """
-
-
-class _Try(NamedTuple):
-    reserved: Reservation
-    request: TaskRequest
-    #: Whether no other row was running, and if so whether it had all that was left of the cap.
-    is_alone: bool = False
-    has_all: bool = False
-    is_adopted: bool = False
 
 
 class _Ending(NamedTuple):
@@ -219,24 +213,22 @@ class _Run:
             if ending.task or ending.error:
                 await pace()
                 outputs |= dict.fromkeys(ending.task.output if ending.task else ())
-                values.append((self._who.batch_id, *ending.values()))
+                values.append(ending.values())
         progress.outputs = list(outputs)[: limits.BATCH_COLUMNS]
         if values:
-            await connection.exec_driver_sql(_STORE, values)
+            columns = map(list, zip(*values, strict=True))
+            await connection.exec_driver_sql(_STORE, (self._who.batch_id, *columns))
 
-    async def _adopt(self, connection: AsyncConnection) -> list[_Try]:
+    async def _adopt(self, connection: AsyncConnection) -> list[Try]:
         """The last owner's reservations, whose tasks may or may not exist."""
         numbers, self._adopted = [each.number for each in self._adopted], []
         if not numbers:
             return []
         theirs = _ROWS.where(batch_rows.c.number == any_(_NUMBERS))
         rows = await connection.execute(theirs, self._ids | {"numbers": numbers})
-        return [
-            _Try(self._reserved[row.number], self._request_for(row), is_adopted=True)
-            for row in rows
-        ]
+        return [self._try_of(row, is_adopted=True) for row in rows]
 
-    async def _reserve(self, connection: AsyncConnection, progress: Progress) -> list[_Try]:
+    async def _reserve(self, connection: AsyncConnection, progress: Progress) -> list[Try]:
         waiting, is_idle = self._waiting(progress), not self._reserved
         count = min(waiting, self._window.size - len(self._reserved))
         is_halted = self._who.is_stopping or self._blocked or loop_seconds() < self._away_until
@@ -249,9 +241,9 @@ class _Run:
             return []
         tries, rows = [], await self._pending_rows(connection, len(caps))
         for row, cap in zip(rows, caps, strict=False):
-            reserved = self._reserved[row.number] = Reservation(row.number, row.tries, cap)
+            self._reserved[row.number] = Reservation(row.number, row.tries, cap)
             is_alone = is_idle and len(rows) == 1
-            tries.append(_Try(reserved, self._request_for(row), is_alone, is_alone and cap == left))
+            tries.append(self._try_of(row, is_alone=is_alone, has_all=is_alone and cap == left))
         return tries
 
     async def _pending_rows(self, connection: AsyncConnection, count: int) -> Sequence[Stored]:
@@ -261,8 +253,9 @@ class _Run:
         self._next_number = rows[-1].number if len(rows) == count else 0
         return rows
 
-    def _request_for(self, row: Stored) -> TaskRequest:
-        return with_row(self._request, wire.load(row.cells or b"{}", Cells).input)
+    def _try_of(self, row: Stored, **flags: bool) -> Try:
+        request = with_row(self._request, wire.load(row.cells, Cells).input)
+        return Try(self._reserved[row.number], request, row.error is not None, **flags)
 
     def _waiting(self, progress: Progress) -> int:
         return self._plan.rows - progress.completed - progress.failed - len(self._reserved)
@@ -297,7 +290,7 @@ class _Run:
         shown = state.view((await connection.execute(ended, self._ids)).one())
         await runner.webhooks.emit(connection, self._who.account_id, _EVENTS[status], shown)
 
-    async def _run_row(self, row: _Try) -> None:
+    async def _run_row(self, row: Try) -> None:
         try:
             with IgnoringOutage(_LEFT):
                 ending = await self._ending(row)
@@ -310,11 +303,9 @@ class _Run:
             self._has_failed = True
             raise
 
-    async def _ending(self, row: _Try) -> _Ending:
+    async def _ending(self, row: Try) -> _Ending:
         try:
-            task = await self._runner.row_tasks.run(
-                self._who, row.request, row.reserved, is_adopted=row.is_adopted
-            )
+            task = await self._runner.row_tasks.run(self._who, row)
         except PieceworkError as refusal:
             if await self._waits_after(row, refusal):
                 return _Ending(row.reserved, "pending")
@@ -335,7 +326,7 @@ class _Run:
         else:
             self._window.grow()
 
-    async def _waits_after(self, row: _Try, refusal: PieceworkError) -> bool:
+    async def _waits_after(self, row: Try, refusal: PieceworkError) -> bool:
         """Whether the refusal is the batch's trouble rather than this row's."""
         if isinstance(refusal, InvalidInput | InvalidRequest | NoPlan | IdempotencyConflict):
             return False
@@ -343,18 +334,18 @@ class _Run:
             return await self._may_get_more(row)
         if isinstance(refusal, Withdrawn):
             return True
-        # The holds of the other rows may be the cause, so only a row that is alone can tell.
-        self._window.restart()
         if isinstance(refusal, TryLater):
-            now = loop_seconds()
-            self._away_since, self._away_until = self._away_since or now, now + _POLL_SECONDS
+            now, seconds = loop_seconds(), min(refusal.retry_after_seconds, _LONGEST_PAUSE_SECONDS)
+            self._away_since, self._away_until = self._away_since or now, now + seconds
             if now - self._away_since < limits.BATCH_PATIENCE_SECONDS:
                 return True
+        # The holds of the other rows may be the cause, so only a row that is alone can tell.
+        self._window.restart()
         if row.is_alone:
             self._blocked = Problem(refusal.code, refusal.detail)
         return True
 
-    async def _is_repeated(self, row: _Try, task: Task) -> bool:
+    async def _is_repeated(self, row: Try, task: Task) -> bool:
         """Whether a task that failed free of charge did so through no fault of its row's."""
         outcomes = {attempt.outcome for step in task.steps for attempt in step.attempts}
         if not outcomes.isdisjoint(("unavailable", "timeout")):
@@ -368,7 +359,7 @@ class _Run:
         was_cut_off = bool(outcomes) and outcomes <= {"unavailable", "interrupted", "lost"}
         return was_cut_off and (row.reserved.tries + 1) % limits.BATCH_ROW_TRIES > 0
 
-    async def _may_get_more(self, row: _Try) -> bool:
+    async def _may_get_more(self, row: Try) -> bool:
         """For a row whose part of the cap was too small. Its next try has more, if there is any."""
         prices, cap = self._prices, row.reserved.max_price
         if cap >= prices.ceiling:
@@ -383,7 +374,7 @@ class _Run:
             prices.floor = 0
         return True
 
-    async def _ceiling_now(self, row: _Try) -> int:
+    async def _ceiling_now(self, row: Try) -> int:
         """Prices may have risen since the estimate."""
         with suppress(PieceworkError):
             if caller := self._who.caller:

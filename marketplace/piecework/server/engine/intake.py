@@ -382,6 +382,7 @@ class Intake:
             is_quoted=bool(submission.request.quote),
             has_implied_cap=proposal.request.max_price != submission.request.max_price,
             is_case_run=submission.is_case_run,
+            is_repeat=submission.is_repeat,
             free_listing_ids=free,
             parent=parent,
             hops=submission.hops,

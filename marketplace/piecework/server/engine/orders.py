@@ -28,10 +28,10 @@ _in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
 
 
 class HireLimits(Struct, frozen=True):
-    """What is left of a hiring attempt's budget and time."""
+    """What is left of a hiring attempt's budget and time, or a row's part of its batch's cap."""
 
     max_price: Money
-    deadline_seconds: float
+    deadline_seconds: float | None = None
 
 
 class Submission(Struct, frozen=True):
@@ -51,6 +51,8 @@ class Submission(Struct, frozen=True):
     a2a_listing: str | None = None
     a2a_context: str | None = None
     is_case_run: bool = False
+    #: See `Order.is_repeat`.
+    is_repeat: bool = False
     #: See `LiveTask.is_relayed`.
     is_relayed: bool = False
     #: Told the task's id as soon as there is one, before the wait.
@@ -80,11 +82,11 @@ class Submission(Struct, frozen=True):
         if not bounds:
             return request
         max_price = bounds.max_price if request.max_price is None else request.max_price
-        seconds = request.deadline_seconds or bounds.deadline_seconds
+        seconds = min(
+            filter(None, (request.deadline_seconds, bounds.deadline_seconds)), default=None
+        )
         return replace(
-            request,
-            max_price=min(max_price, bounds.max_price),
-            deadline_seconds=min(seconds, bounds.deadline_seconds),
+            request, max_price=min(max_price, bounds.max_price), deadline_seconds=seconds
         )
 
 

@@ -16,6 +16,8 @@ _GATEWAYS = ("/mcp", "/a2a/", "/openai/")
 _OPERATIONS_FOR_APPS = {
     *("create_task", "get_task", "stream_task_events", "cancel_task", "reply_to_task"),
     *("create_quote", "upload_file", "get_file", "download_file", "get_own_key"),
+    *("create_batch", "get_batch", "resume_batch", "cancel_batch"),
+    *("list_batch_rows", "download_batch_results"),
 }
 #: These take no cookie and show nothing private, so any page may read their answers.
 _OPEN_TO_PAGES = ("/.well-known/", "/oauth/register", "/oauth/token", "/oauth/revoke")

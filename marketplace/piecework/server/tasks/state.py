@@ -150,6 +150,9 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_quoted: bool = False
     #: Whether it runs one of the customer's own cases, and so is paid even if it gets that wrong.
     is_case_run: bool = False
+    #: Whether it retries a batch's failed row. A second failure on one input is not held against
+    #: the agent, or retrying many would trip its circuit breaker.
+    is_repeat: bool = False
     #: The listings whose free calls it may use. Its results earn them no reputation.
     free_listing_ids: tuple[str, ...] = ()
     #: Set for a probe, which is unpaid: the account whose files its input may name.

@@ -106,7 +106,8 @@ def observe(
     """
     order = task.order
     is_free_call = offer.listing_id in order.free_listing_ids
-    if offer.seller_id != order.account_id and not (order.probe_for or is_free_call):
+    is_known = order.is_repeat and paid is None
+    if offer.seller_id != order.account_id and not (order.probe_for or is_free_call or is_known):
         usage = usage.within(full_allowance(offer.capability))
         deps.reputation.observe(
             Observation(
@@ -176,7 +177,7 @@ def note_finding(
 
 
 def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptResult) -> None:
-    if result.outcome in _CUSTOMERS_FAULT or task.order.probe_for:
+    if result.outcome in _CUSTOMERS_FAULT or task.order.probe_for or task.order.is_repeat:
         step.fault_base = 0
     elif (
         result.blame == "yes"

@@ -1,9 +1,11 @@
 """A database that is late, full, or replaced by its replica. docs/faults.md does it under load."""
 
 import asyncio
+import json
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import asyncpg
 import httpx
 import pytest
 
@@ -11,6 +13,7 @@ from benchmarks.chaos.cluster import installed_programs
 from benchmarks.chaos.network import Network
 from benchmarks.chaos.replicas import Replicas
 from piecework.cli.exit_codes import ExitCode
+from piecework.server.db.connections import Connection
 from piecework.server.db.database import Database, is_outage
 from piecework.server.db.urls import for_asyncpg, for_libpq
 from piecework.server.embedded import postgres
@@ -65,19 +68,6 @@ async def test_a_server_waits_for_its_database_and_follows_a_failover(databases,
     await seller.sell(ok(word_count=3))
     acknowledged = await customer.task(key="first")
 
-    release = asyncio.Event()
-
-    async def slowly(_):
-        await release.wait()
-        return ok(summary="Done")
-
-    slow_agent = await seller.sell(
-        slowly, name="slow", id="text.sum_up", outputs=["summary"], timeout_seconds=120
-    )
-    slow = await customer.task(capability="text.sum_up", wait=0)
-    await eventually(lambda: slow_agent.calls)
-    stream = asyncio.create_task(customer.get(f"/v1/tasks/{slow['id']}/events"))
-
     # The second order reaches the primary alone, which shows it once it has restarted.
     old, replica = databases.primary, databases.replica
     await replica.member.kill()
@@ -89,17 +79,13 @@ async def test_a_server_waits_for_its_database_and_follows_a_failover(databases,
     answers = await asyncio.gather(ordering, customer.get("/v1/tasks"))
     assert [answer.status_code for answer in answers] == [503, 503]
 
-    release.set()
     old.member.pause()
     await replica.member.start()
     await databases.promote()
     await eventually(server.is_healthy)
     assert await customer.task(key="first") == acknowledged
     assert (await customer.task(key="second"))["status"] == "completed"
-    assert '"type":"task"' in (last := (await stream).text.rpartition("data: ")[2])
-    assert '"status":"completed"' in last
-    assert len(slow_agent.calls) == 1
-    assert (await customer.balance())["available"] == "0.700000"
+    assert (await customer.balance())["available"] == "0.800000"
 
     old.member.resume()
     await databases.rejoin()
@@ -153,6 +139,52 @@ async def forgets_a_key_that_the_database_lost(node, server, customer):
     await eventually(is_refused, 60)
 
 
+async def test_a_stream_and_a_result_outlast_an_outage(
+    deployment, services, market, seller, customer, caplog
+):
+    name, release = deployment.database_url.rpartition("/")[2], asyncio.Event()
+
+    async def slowly(_):
+        await release.wait()
+        return ok(word_count=3)
+
+    agent, task = await seller.sell(slowly), await customer.task(wait=0)
+    await eventually(lambda: agent.calls)
+    login = {"Authorization": f"Bearer {customer.key}"}
+    admin = await asyncpg.connect(services.database_url)
+    async with market.http.stream("GET", f"/v1/tasks/{task['id']}/events", headers=login) as stream:
+        await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        await admin.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name
+        )
+        await eventually(lambda: "PostgreSQL is away" in caplog.text)
+        market.inner.watcher._wake([task["id"]])
+        release.set()
+        await eventually(lambda: caplog.text.count("did not take a batch") > 1)
+        await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        await admin.close()
+        last = json.loads((await stream.aread()).rpartition(b"data: ")[2])
+
+    assert (last["type"], last["status"], len(agent.calls)) == ("task", "completed", 1)
+
+
+async def test_a_connection_closed_between_two_round_trips_is_an_outage(deployment, monkeypatch):
+    connection, prepare = (
+        await Database(deployment.database_url).connect(),
+        Connection._get_statement,
+    )
+
+    async def prepare_and_close(self, *arguments, **options):
+        statement = await prepare(self, *arguments, **options)
+        self.terminate()
+        return statement
+
+    monkeypatch.setattr(Connection, "_get_statement", prepare_and_close)
+    (error,) = await asyncio.gather(connection.fetch("SELECT 1"), return_exceptions=True)
+    monkeypatch.undo()
+    assert is_outage(error)
+
+
 def test_a_wrong_password_is_not_waited_for(deployment, tmp_path):
     url = deployment.database_url.replace("@", "wrong@")
     environment = deployment.settings(database_url=url).to_environment()
@@ -178,10 +210,10 @@ async def test_a_full_disk_is_named_and_costs_nobody(sql, seller, customer, capl
         CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'
     """)
     agent = await seller.sell(ok(word_count=3))
-    await fill("charges")
+    await fill("charge_rows")
     task = await customer.task(wait=0)
     await eventually(lambda: caplog.text.count("did not take a batch") > 6)
-    await fill("tasks")
+    await fill("holds")
     refused = await customer.order()
 
     assert "disk is full" in detail_of_503(refused)

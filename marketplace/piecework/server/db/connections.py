@@ -63,13 +63,17 @@ class Connection(_Base):
     server_started_at: datetime | None = None
     _loop: asyncio.AbstractEventLoop
     _transport: asyncio.Transport
+    _protocol: object
 
     def terminate(self) -> None:
         """Also discards what is unsent, which would otherwise run when a partition heals."""
         if not self.is_closed() and (own := self._transport.get_extra_info("socket")):
             with suppress(OSError):
                 own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        protocol = self._protocol
         super().terminate()
+        # asyncpg drops it, and a query that is between two round trips then fails on None.
+        self._protocol = protocol
 
     def _cancel_current_command(self, *waiters: object) -> None:
         if self.may_cancel:

@@ -151,7 +151,7 @@ class GroupCommit(Generic[Item, Answer]):
                     raise
                 log.warning("PostgreSQL did not take a batch: %r", error)
                 if (pause_seconds := self._pause_after(error, pauses_seconds)) is None:
-                    raise unavailable(error) from None
+                    raise unavailable(error) from error
             await asyncio.sleep(pause_seconds)
 
     def _pause_after(self, outage: Exception, pauses_seconds: Iterator[float]) -> float | None:

@@ -5,7 +5,7 @@ A machine that is gone, frozen or cut off closes no connection, so each process 
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from weakref import WeakSet
@@ -67,7 +67,7 @@ class Primary:
     async def watched(self, *, lets_replica_lag: bool = False) -> AsyncIterator[None]:
         """Raises if there is no primary now. A migration lets the replica lag, as it may be big."""
         self._awaits_replica = True
-        probe = await self._find()
+        probe = await self._find(self._connect_to)
         self._awaits_replica = not lets_replica_lag
         watching = asyncio.create_task(self._watch(probe))
         try:
@@ -87,20 +87,21 @@ class Primary:
                     if isinstance(failure, _Unusable):
                         self._note_outage(failure)
                     await _close(probe)
-                    probe = await self._keep_looking()
+                    probe = await self._find(self._keep_trying)
         finally:
             await _close(probe)
 
-    async def _keep_looking(self) -> Connection:
+    async def _keep_trying(self, url: str) -> Connection:
         while True:
             try:
-                return await self._find()
+                return await self._connect_to(url)
             except _FAILURES as failure:
-                self._note_outage(failure)
+                if url == self._url:
+                    self._note_outage(failure)
             await asyncio.sleep(_BEAT_SECONDS)
 
-    async def _find(self) -> Connection:
-        url, probe = await connections.first_to_connect(self._urls, self._connect_to)
+    async def _find(self, open: Callable[[str], Awaitable[Connection]]) -> Connection:
+        url, probe = await connections.first_to_connect(self._urls, open)
         if (url, probe.server_started_at) != (self._url, self._started_at):
             self._drop_connections()
         if self.outage:
@@ -113,9 +114,10 @@ class Primary:
         """A host that only refuses new connections still serves those that it has."""
         if isinstance(failure, _Unusable | TimeoutError):
             self._drop_connections()
+        cause = str(failure) or "timed out"
         if not self.outage:
-            log.warning("PostgreSQL is away, so the server looks for the primary: %r", failure)
-        self.outage = str(failure) or "timed out"
+            log.warning("PostgreSQL is away (%s), so the server looks for the primary", cause)
+        self.outage = cause
         self._is_back.clear()
 
     def _drop_connections(self) -> None:

@@ -75,11 +75,13 @@ class Lease:
     async def _extend(self, database: Database) -> None:
         log.warning("The event loop is held up. The process keeps its tasks meanwhile.")
         with IgnoringOutage():
-            connection = await database.connect()
+            connection = await database.primary.connect_unwatched()
             try:
-                await connection.execute(_EXTEND, self._process_id, self.length)
+                await connection.execute(
+                    _EXTEND, self._process_id, self.length, timeout=self.length.total_seconds()
+                )
             finally:
-                await connection.close()
+                connection.terminate()
 
 
 async def surrender(connection: AsyncConnection, process_id: str) -> None:

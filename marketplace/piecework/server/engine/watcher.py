@@ -237,7 +237,7 @@ class Watcher:
     async def _read(self, watch: _Watch) -> Snapshot:
         """A caller who is waiting already, perhaps in a stream, goes on through a failover."""
         give_up_at = loop_seconds() + _OUTAGE_SECONDS
-        while watch.has_slept and not self._is_time_up(give_up_at):
+        while watch.revision is not None and not self._is_time_up(give_up_at):
             with IgnoringOutage():
                 return await self._read_once(watch)
             await asyncio.sleep(_RETRY_SECONDS)

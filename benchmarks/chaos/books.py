@@ -1,7 +1,7 @@
 """The database's own account of a run, read with plain SQL and none of the marketplace's code."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import asyncpg
@@ -25,7 +25,7 @@ _QUERIES = {
     """,
     "entries": """
         SELECT id, kind, reference, from_owner, from_book, to_owner, to_book, amount
-        FROM entries ORDER BY id
+        FROM all_entries ORDER BY id
     """,
     "wallets": "SELECT owner_id, balance, held FROM wallets",
     "open_holds": """
@@ -37,6 +37,7 @@ _QUERIES = {
         JOIN accounts ON accounts.id = listings.account_id AND accounts.name = 'releaser'
         JOIN versions ON versions.id = listings.current_version_id
     """,
+    "budgets": "SELECT label_value, spent, held FROM budgets",
     "findings": "SELECT count(*) FROM findings",
     "failed_undos": "SELECT id FROM failed_undos",
 }
@@ -54,6 +55,7 @@ class Books:
     periods: Rows
     failed_undos: Rows
     serving: Rows
+    budgets: Rows
     findings: Rows
 
     @property
@@ -65,6 +67,10 @@ class Books:
 async def read_books(connection: "Connection") -> Books:
     """The caller's transaction makes them of one moment."""
     return Books(**{name: await connection.fetch(query) for name, query in _QUERIES.items()})
+
+
+async def read_again(connection: "Connection", books: Books, name: str) -> Books:
+    return replace(books, **{name: await connection.fetch(_QUERIES[name])})
 
 
 def grouped(rows: Rows, column: str) -> defaultdict[str, Rows]:

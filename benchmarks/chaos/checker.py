@@ -1,6 +1,6 @@
 """The invariants. Each compares what customers were told, and agents did, with the books."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from itertools import pairwise
@@ -9,13 +9,13 @@ from asyncpg import Record
 
 from benchmarks.chaos import tariff
 from benchmarks.chaos.books import Books, grouped
-from benchmarks.chaos.mix import KINDS, right_output
+from benchmarks.chaos.mix import KINDS, UNATTENDED, right_output
 from benchmarks.chaos.testimony import Order, Sighting, Testimony
 
 Breaches = Iterator[str]
 
 #: What a customer may be told in place of a task, while things are being killed.
-_REFUSALS = {"insufficient_funds", "no_agent_available"}
+_REFUSALS = {"insufficient_funds", "budget_exceeded", "no_agent_available"}
 RESUMPTION_SECONDS = 15
 
 
@@ -48,7 +48,9 @@ class Checker:
 
     def charged_twice(self) -> Breaches:
         """Any charge for a probe is found by `unearned`."""
-        for key, tasks in grouped(self._books.ordered_tasks, "idempotency_key").items():
+        unattended = {receipt.task_id for _, receipt in self._receipts_of(UNATTENDED)}
+        placed = [task for task in self._books.ordered_tasks if task["id"] not in unattended]
+        for key, tasks in grouped(placed, "idempotency_key").items():
             order = self._orders.get(key)
             if not order or {t["id"] for t in tasks} != {s.task_id for s in order.sightings}:
                 yield f"{tasks[-1]['id']} is a task that no customer was told of"
@@ -200,6 +202,34 @@ class Checker:
             if not booked[name] == told[name] <= tariff.FREE_CALLS:
                 yield f"{name} had {booked[name]} free calls, and was told of {told[name]}"
 
+    def over_a_labels_budget(self) -> Breaches:
+        told: Counter[str | None] = Counter()
+        for order, receipt in self._receipts_of("labelled"):
+            told[order.label] += receipt.charge
+        booked = Counter({b["label_value"]: b["spent"] + b["held"] for b in self._books.budgets})
+        for label in told | booked:
+            if not told[label] == booked[label] <= tariff.LABEL_BUDGET:
+                yield f"The tasks of {label} cost {told[label]}, and its budget has {booked[label]}"
+
+    def batched_wrongly(self) -> Breaches:
+        paid: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        for order, receipt in self._receipts_of(UNATTENDED):
+            if receipt.charge:
+                paid[order.text.split()[0]].append((order.text, receipt.charge))
+        for batch in self._told.batches:
+            texts, total = (
+                [text for text, _ in paid[batch.name]],
+                sum(c for _, c in paid[batch.name]),
+            )
+            if len(set(texts)) < len(texts):
+                yield f"{batch.id} paid for a row twice"
+            if batch.results != {text: {"text": f"{text}."} for text in texts}:
+                yield f"{batch.id} shows other results than those that it paid for"
+            if not total == batch.spent <= batch.cap:
+                yield f"{batch.id} cost {total}, shows {batch.spent} and has a cap of {batch.cap}"
+            if batch.end not in ("completed", "price_above_cap"):
+                yield f"{batch.id} ended as {batch.end}"
+
     def resumed_late(self) -> Breaches:
         for event, server, seconds in self._told.resumptions:
             if seconds > RESUMPTION_SECONDS:
@@ -274,6 +304,8 @@ INVARIANTS: dict[str, Callable[[Checker], Breaches]] = {
     "streams add up": Checker.streamed_wrongly,
     "releases hold": Checker.released_wrongly,
     "free calls as offered": Checker.given_wrongly,
+    "label budgets hold": Checker.over_a_labels_budget,
+    "rows once each, within the cap": Checker.batched_wrongly,
     "orders resume in 15 s": Checker.resumed_late,
     "an outage is a 503": Checker.failed_unclearly,
     "a rolling restart fails nothing": Checker.failed_in_the_calm,

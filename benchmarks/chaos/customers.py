@@ -1,13 +1,12 @@
 """Customers who order, wait, poll, repeat, cancel and top up, and note all that they are told."""
 
 import asyncio
-from contextlib import suppress
 from random import Random
 
 import aiohttp
 
 from benchmarks.chaos.lines import Line
-from benchmarks.chaos.mix import request_for
+from benchmarks.chaos.mix import UNATTENDED, request_for
 from benchmarks.chaos.stock import RICH
 from benchmarks.chaos.stripe import Stripe
 from benchmarks.chaos.testimony import Order, Payment, Testimony
@@ -20,7 +19,7 @@ from piecework_schemas.tasks import Task
 #: An order that has no end after this long is stuck.
 _ORDER_SECONDS = 150
 _WAIT_SECONDS = 30
-_OFFER_SECONDS = 3
+_READS_AT_ONCE = 20
 _POLLS, _POLL_SECONDS = 3, 0.2
 _TOPUP = "0.05"
 
@@ -63,11 +62,23 @@ class Customers:
         """Offer an order to one server, once. Whatever comes of it, `place` takes it from there."""
         submission = requests.submit(request_for(order), order.text, wait_seconds)
         line = Line(self._pool, url, self._keys[order.account], self._testimony.failures)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(wait_seconds + _OFFER_SECONDS):
-                if task := await line.attempt(submission):
-                    order.see(task)
+        if task := await line.attempt(submission):
+            order.see(task)
         return bool(order.sightings)
+
+    async def read_unattended(self, account: str) -> None:
+        """Takes the tasks that were ordered for an account, which all extend a text, as orders."""
+        line = self._lines[account]
+
+        async def read(task_id: str) -> None:
+            task = await line.complete(requests.wait(task_id, reached=True))
+            text = str(task.output.get("text", task_id)).removesuffix(".")
+            self._testimony.orders.append(order := Order(UNATTENDED, account, text, is_calm=False))
+            order.see(task)
+
+        listed = await line.every("/v1/tasks")
+        for start in range(0, len(listed), _READS_AT_ONCE):
+            await asyncio.gather(*(read(t["id"]) for t in listed[start : start + _READS_AT_ONCE]))
 
     async def close(self) -> None:
         for reader in self._readers.values():

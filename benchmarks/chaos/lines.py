@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from http import HTTPStatus
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 import aiohttp
 import httpx
@@ -12,6 +13,8 @@ import httpx
 from piecework.sdk.client.transport import Exchange, Request, ResponseOrError, fetch
 
 T = TypeVar("T")
+
+_PAGE_ITEMS = 100
 
 
 class Line:
@@ -32,6 +35,18 @@ class Line:
 
     async def get(self, path: str) -> dict[str, Any]:
         return await self.complete(fetch(Request("GET", path), dict[str, Any]))
+
+    async def every(self, path: str) -> list[dict[str, Any]]:
+        """The items of all of a list's pages."""
+        items = (page := await self.get(f"{path}?limit={_PAGE_ITEMS}"))["items"]
+        while page["next"]:
+            page = await self.get(f"{path}?limit={_PAGE_ITEMS}&cursor={quote(page['next'])}")
+            items += page["items"]
+        return list(items)
+
+    async def put(self, path: str, body: object) -> dict[str, Any]:
+        request = Request("PUT", path, json.dumps(body).encode(), is_idempotent=True)
+        return await self.complete(fetch(request, dict[str, Any]))
 
     async def post(self, path: str, body: object, key: str | None = None) -> dict[str, Any]:
         request = Request("POST", path, json.dumps(body).encode(), idempotency_key=key)

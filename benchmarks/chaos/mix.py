@@ -5,7 +5,7 @@ from itertools import count, cycle
 from random import Random
 from typing import Any, NamedTuple
 
-from benchmarks.chaos.stock import POOR, RICH, SUBSCRIBERS
+from benchmarks.chaos.stock import LABELLER, POOR, RICH, SUBSCRIBERS
 from benchmarks.chaos.tariff import FREE_CALLS, ROGUE, STEADY
 from benchmarks.chaos.testimony import Order, SeenStep
 from piecework_schemas import wire
@@ -21,6 +21,8 @@ class Kind(NamedTuple):
     calm_ends: tuple[str, ...] = ("completed",)
 
 
+#: More than its budget covers.
+_ORDERS_A_LABEL = 12
 _HONEST = {"deny": [ROGUE]}
 _CALL = {"capability": "text.count_words"}
 _ROGUE = Kind(0, _CALL | {"agent": f"{ROGUE}/agent"}, calm_ends=())
@@ -36,11 +38,14 @@ _BOOKING = {
     ],
     "on_failure": "rollback",
 }
+#: The kind of a task that a batch or a schedule ordered.
+UNATTENDED = "unattended"
 #: An order's text begins with its kind, which is how the agents know what to do.
 KINDS = {
-    "waited": Kind(795, _CALL | _HONEST),
+    "waited": Kind(785, _CALL | _HONEST),
     "polled": Kind(25, _CALL | _HONEST),
     "slow": Kind(10, _CALL | _HONEST),
+    "timed": Kind(0, _CALL | _HONEST),
     "stranded": Kind(0, _CALL | _HONEST),
     "replayed": Kind(10, _CALL | _HONEST),
     "cancelled": Kind(10, _CALL | _HONEST, calm_ends=("cancelled", "completed")),
@@ -53,7 +58,8 @@ KINDS = {
     "streamed": Kind(5, {"capability": "text.recite"}),
     "released": Kind(10, {"capability": "text.sign"}),
     "free": Kind(8, {"capability": "text.shout"}),
-    "wrong": Kind(2, _CALL | {"agree": 2, "prefer": "cost"}, calm_ends=()),
+    "labelled": Kind(10, _CALL | _HONEST, (LABELLER,), ("completed", "budget_exceeded")),
+    "wrong": Kind(2, _CALL | {"agree": 2, "prefer": "cost", "trials": False}, calm_ends=()),
     "behaved": _ROGUE._replace(share=23),
     "twice": _ROGUE._replace(share=12),
     "late": _ROGUE._replace(share=2),
@@ -68,6 +74,7 @@ class Mix:
         self.is_calm = is_calm
         self._random = random
         self._numbers = count()
+        self._labels = (f"team-{number // _ORDERS_A_LABEL}" for number in count())
         # Each guest orders several at once, and more than it gets for nothing.
         self._guests = (guest for guest in cycle(guests) for _ in range(2 * FREE_CALLS))
 
@@ -85,11 +92,13 @@ class Mix:
         text = " ".join([kind.split()[0], str(next(self._numbers)), *weather])
         is_guests = kind == "free"
         account = next(self._guests) if is_guests else self._random.choice(KINDS[kind].accounts)
-        return Order(kind, account, text, self.is_calm)
+        label = next(self._labels) if kind == "labelled" else None
+        return Order(kind, account, text, self.is_calm, label=label)
 
 
 def request_for(order: Order) -> TaskRequest:
-    return wire.convert(KINDS[order.kind].terms | {"input": {"text": order.text}}, TaskRequest)
+    own = {"input": {"text": order.text}, "metadata": {"team": order.label} if order.label else {}}
+    return wire.convert(KINDS[order.kind].terms | own, TaskRequest)
 
 
 def right_output(order: Order, step: SeenStep) -> dict[str, object]:
@@ -99,6 +108,7 @@ def right_output(order: Order, step: SeenStep) -> dict[str, object]:
         "book": {"summary": f"Booked for {order.text}"},
         "streamed": {"reply": "".join(f"{word};" for word in order.text.split())},
         "released": {"reply": f"{order.text} {step.version}"},
+        UNATTENDED: {"text": f"{order.text}."},
         "free": {"reply": order.text.upper()},
         "confirm": {"reply": f"Confirmed for {order.text}"},
     }

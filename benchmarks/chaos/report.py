@@ -19,7 +19,7 @@ _ALWAYS = {
     "Attempts": ("verified", "undone", "interrupted"),
     "Refusals": ("insufficient_funds",),
     "Money": ("top-ups", "renewals", "waived base fees", "free calls"),
-    "Work": ("agreements", "streams", "releases"),
+    "Work": ("agreements", "streams", "releases", "rows of batches", "batches at their cap"),
     "Recovery": ("tasks taken over mid-step",),
 }
 _UNDER_FAULTS = {"Agents": VICES, "Recovery": ("tasks adopted",)}
@@ -95,11 +95,13 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
         "findings of cross-checks": books.findings[0]["count"],
         "streams": sum(bool(order.streamed) for order in told.orders),
         "resets of a stream": told.resets,
+        "rows of batches": sum(len(batch.results) for batch in told.batches),
+        "batches at their cap": sum(batch.end == "price_above_cap" for batch in told.batches),
         "releases": len(told.releases),
     }
     full = sum(times for (_, detail), times in told.failures.items() if "disk is full" in detail)
     recovery = {
-        "tasks adopted": _count_adopted(told, books),
+        "tasks adopted": sum(task["adoptions"] > 0 for task in books.ordered_tasks),
         "tasks taken over mid-step": len(interrupted),
         "undos left to the operator": len(books.failed_undos),
     }
@@ -115,11 +117,3 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
         "503s": Counter({"in all": told.failures.total(), _FULL_DISK: full}),
         "Timed": Counter(each.event for each in told.resumptions),
     }
-
-
-def _count_adopted(told: Testimony, books: Books) -> int:
-    """A task that nobody waits for starts without an owner, so its first adoption is no news."""
-    ownerless = {o.text for o in told.orders if o.kind in ("polled", "cancelled", "replayed")}
-    return sum(
-        task["adoptions"] > (task["idempotency_key"] in ownerless) for task in books.ordered_tasks
-    )

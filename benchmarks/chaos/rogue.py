@@ -15,7 +15,7 @@ from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 
-VICES = ("late", "twice", "oversized", "rubbish", "wrong")
+VICES = ("wrong", "late", "twice", "oversized", "rubbish")
 _TIMEOUT_SECONDS = 1
 _BEAT_SECONDS = 1
 _RUBBISH = (

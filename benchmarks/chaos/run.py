@@ -16,6 +16,7 @@ import asyncpg
 
 from benchmarks.chaos import faults
 from benchmarks.chaos.balancer import balancer
+from benchmarks.chaos.batcher import Batcher
 from benchmarks.chaos.books import read_books
 from benchmarks.chaos.checker import INVARIANTS, Checker
 from benchmarks.chaos.cluster import Cluster
@@ -29,7 +30,7 @@ from benchmarks.chaos.plants import plant_each
 from benchmarks.chaos.releaser import LISTING, Releaser
 from benchmarks.chaos.replicas import Replicas
 from benchmarks.chaos.report import Report, count
-from benchmarks.chaos.stock import Stock, guests_of
+from benchmarks.chaos.stock import BATCHER, Stock, guests_of
 from benchmarks.chaos.storm import Storm
 from benchmarks.chaos.stripe import running_stripe
 from benchmarks.chaos.tariff import BASES, RELEASER, SOUND_VERSIONS
@@ -120,6 +121,8 @@ class Run:
         stack.push_async_callback(self._customers.close)
         releasers = Line(pool, url, stock.keys[RELEASER], self._told.failures)
         self._releaser = Releaser(releasers, self._told, self._random("releases"))
+        batchers = Line(pool, url, stock.keys[BATCHER], self._told.failures)
+        self._batcher = Batcher(batchers, self._told, rows=self._size.clients // 2)
 
     async def _all_know_the_agents(self) -> bool:
         lines = map(self._operator_at, self._cluster.servers)
@@ -141,12 +144,16 @@ class Run:
         mix = Mix(self._random(f"orders {is_calm}"), self._guests, is_calm=is_calm)
         storm = Storm(self._cluster, self._customers, mix, self._say)
         releases = self._releaser.keep_releasing(is_calm=is_calm)
-        await race(storm.rage(tasks, planned, self._size.clients), releases)
+        await race(
+            storm.rage(tasks, planned, self._size.clients), releases, self._batcher.keep_ordering()
+        )
         self._told.resumptions += storm.resumptions
         self._dealt += storm.dealt
 
     async def _come_to_rest(self, connection: "Connection") -> None:
         """What has not ended by then is for the checker to find."""
+        await self._batcher.read_results()
+        await self._customers.read_unattended(BATCHER)
         topups = [payment.topup_id for payment in self._told.payments]
         due = [subscription.id for subscription in self._told.due_subscriptions()]
         await comes_true(partial(connection.fetchval, _AT_REST, topups, due))
@@ -164,7 +171,7 @@ class Run:
         audit = await self._operator_at(cluster.servers[0]).get("/v1/audit")
         async with connection.transaction(isolation="repeatable_read"):
             checker = Checker(told, deeds, books := await read_books(connection))
-            caught = await plant_each(connection, told, deeds) if plant else {}
+            caught = await plant_each(connection, told, deeds, books) if plant else {}
         breaches = {name: list(find(checker)) for name, find in INVARIANTS.items()}
         breaches["the marketplace's own audit"] = [str(each) for each in audit["problems"]]
         breaches["no server logs an error"] = [

@@ -13,7 +13,7 @@ import aiohttp
 from benchmarks.chaos import rogue
 from benchmarks.chaos.agents import honest_agents
 from benchmarks.chaos.lines import Line
-from benchmarks.chaos.tariff import BASES, PLAN, ROGUE, STEADY
+from benchmarks.chaos.tariff import BASES, LABEL_BUDGET, PLAN, ROGUE, STEADY
 from benchmarks.chaos.testimony import Subscription, Testimony
 from piecework.server.clock import Clock
 from piecework.server.embedded.daemon import LOOPBACK
@@ -25,11 +25,14 @@ from piecework_schemas.money import Money
 RICH = tuple(f"rich-{number}" for number in range(4))
 POOR = tuple(f"poor-{number}" for number in range(2))
 SUBSCRIBERS = tuple(f"subscriber-{number}" for number in range(20))
+#: One for each server. Accounts take turns, so these wait behind no backlog of other orders.
+TIMERS = tuple(f"timer-{number}" for number in range(3))
+LABELLER, BATCHER = "labeller", "batcher"
 #: It can pay for its first month, and not for the second.
 _LAPSING = "lapsing"
 _PLENTY = 100_000_000_000
 _CREDITS = {
-    **dict.fromkeys(RICH + SUBSCRIBERS, _PLENTY),
+    **dict.fromkeys((*RICH, *SUBSCRIBERS, *TIMERS, LABELLER, BATCHER), _PLENTY),
     **dict.fromkeys(POOR, 1),
     _LAPSING: 2 * PLAN.price - 1,
 }
@@ -83,6 +86,8 @@ class Stock:
             credit = {"amount": str(Money(amount)), "reason": "For the run"}
             await operator.post(f"/v1/accounts/{name}/credits", credit)
         self._testimony.credits = self._credits
+        budget = {"key": "team", "amount": str(Money(LABEL_BUDGET)), "period": "total"}
+        await self._line(LABELLER).put("/v1/budgets", budget)
 
     async def _publish(self, home: Path) -> str:
         """Returns the id of the plan."""

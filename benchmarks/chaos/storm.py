@@ -9,11 +9,13 @@ from functools import partial
 
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.customers import Customers
+from benchmarks.chaos.deeds import read_deeds
 from benchmarks.chaos.faults import DATABASE, POOLER, SERVER, Fault
 from benchmarks.chaos.members import Member, comes_true
 from benchmarks.chaos.mix import Mix
 from benchmarks.chaos.network import RunFailed
 from benchmarks.chaos.rogue import VICES
+from benchmarks.chaos.stock import TIMERS
 from benchmarks.chaos.testimony import Order, Resumption
 from piecework_schemas.errors import NoAgentAvailable, PieceworkError
 
@@ -26,6 +28,7 @@ _FAULTS_AT_ONCE = 3
 _LOOKAHEAD = 12
 _MOST_HELD_UP = 600
 _RESUMPTION_SECONDS = 60
+_STRANDING_SECONDS = 3
 
 
 class Storm:
@@ -76,7 +79,10 @@ class Storm:
 
         async def is_taken() -> bool:
             await self._customers.place(order := self._mix.order(vice))
-            return bool(order.sightings)
+            # The router, and not the order, decides whether the rogue is asked to agree.
+            return bool(
+                read_deeds(self._cluster.home)[vice] if vice == "wrong" else order.sightings
+            )
 
         await comes_true(is_taken)
 
@@ -105,8 +111,9 @@ class Storm:
         if fault.kind.part == SERVER:
             # However light the load, a server is not struck empty-handed.
             order = self._mix.order("stranded")
-            with suppress(PieceworkError):
-                await self._customers.leave_at(self._cluster.url_of(fault.victim), order, 1)
+            with suppress(PieceworkError, TimeoutError):
+                async with asyncio.timeout(_STRANDING_SECONDS):
+                    await self._customers.leave_at(self._cluster.url_of(fault.victim), order, 1)
             group.create_task(self._customers.place(order))
         await fault.kind.blow(fault, partial(self._time_resumption, group))
         if fault.kind.part == DATABASE:
@@ -133,7 +140,8 @@ class Storm:
         await asyncio.gather(*(self._time_at(server, event, group) for server in spared))
 
     async def _time_at(self, server: Member, event: str, group: asyncio.TaskGroup) -> None:
-        began_at, blows, order = time.monotonic(), self._blows[server], self._mix.order("polled")
+        began_at, blows, order = time.monotonic(), self._blows[server], self._mix.order("timed")
+        order.account = TIMERS[self._cluster.servers.index(server)]
 
         async def is_decided() -> bool:
             url = self._cluster.url_of(server)

@@ -12,6 +12,8 @@ INCLUDED_TOOL_CALLS, PER_TOOL_CALL = 2, 7
 TAKE_PERCENT = 15
 #: What the giver gives each customer.
 FREE_CALLS = 5
+#: What the tasks with any one label may cost.
+LABEL_BUDGET = 15_000
 #: The releaser's, oldest first. The broken one fails every step.
 BROKEN_VERSION, SOUND_VERSIONS = "1.0.0", ("1.1.0", "1.2.0")
 

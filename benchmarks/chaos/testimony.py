@@ -46,6 +46,7 @@ class Order:
     errors: list[str] = field(default_factory=list)
     #: What its stream had shown in the end, since the last reset.
     streamed: str | None = None
+    label: str | None = None
 
     @property
     def receipt(self) -> Sighting | None:
@@ -55,6 +56,20 @@ class Order:
         if (sighting := _sighting(task)) not in self.sightings:
             self.sightings.append(sighting)
         return task
+
+
+@dataclass
+class Batch:
+    """The text of each of its rows begins with its name."""
+
+    name: str
+    cap: int
+    id: str = ""
+    #: Its last status, or the code of the reason why it paused.
+    end: str = ""
+    spent: int = 0
+    #: By the text of each completed row.
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Payment(NamedTuple):
@@ -87,6 +102,7 @@ class Testimony:
     orders: list[Order] = field(default_factory=list)
     payments: list[Payment] = field(default_factory=list)
     subscriptions: list[Subscription] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
     resumptions: list[Resumption] = field(default_factory=list)
     #: The answers with a status of 500 or more, by status and `detail`.
     failures: Counter[tuple[int, str]] = field(default_factory=Counter)

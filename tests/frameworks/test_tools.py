@@ -18,6 +18,12 @@ def what_the_model_saw(model):
     return tool.get("function", tool), told.get("output") or told["content"]
 
 
+def run_program(text):
+    """`Runner.run_sync` leaves its thread's event loop open."""
+    with asyncio.Runner():
+        exec(text, {})
+
+
 async def test_each_framework_calls_a_capability(seller, customer, monkeypatch):
     import agents
     import langchain.agents
@@ -37,7 +43,7 @@ async def test_each_framework_calls_a_capability(seller, customer, monkeypatch):
         chat = langchain_openai.ChatOpenAI(model="scripted")
         graph = langchain.agents.create_agent(chat, toolkit.for_langchain())
         for run in (
-            lambda: asyncio.to_thread(exec, example, {}),
+            lambda: asyncio.to_thread(run_program, example),
             lambda: typed.run("Count."),
             lambda: graph.ainvoke({"messages": ["Count."]}),
         ):

@@ -5,7 +5,6 @@ PostgreSQL's COPY to `rows`, and then either `summary` or `refusal`. The kernel 
 and its memory, so no file can take the server's.
 """
 
-import os
 import re
 import resource
 import sys
@@ -267,7 +266,6 @@ def _read(folder: Path) -> Summary:
 
 
 def _main(folder: Path) -> None:
-    os.nice(10)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (limits.BATCH_READ_SECONDS,) * 2)
     if sys.platform == "linux":

@@ -108,7 +108,7 @@ def test_help_groups_the_commands_and_gives_each_one_line():
     ("line", "offer"),
     [
         ("balanse", '"balance"'),
-        ("cancel task_1", '"tasks cancel" or "subscriptions cancel"'),
+        ("cancel task_1", '"tasks cancel" or "batches cancel" or "subscriptions cancel"'),
         ("tasks lsit", "'list'"),
         ("balance --jsno", "--json"),
     ],

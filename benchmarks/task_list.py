@@ -18,7 +18,7 @@ _READS = 5
 _LABELS = """
     UPDATE task_rows SET
         metadata = jsonb_build_object('user', 'u' || n % 10000, 'team', 't' || n % 2),
-        status = CASE WHEN n % 10000 = 1 THEN 'failed' ELSE status END
+        status = CASE WHEN n % 10000 = 3 THEN 'failed' ELSE status END
     FROM (SELECT id AS task_id, row_number() OVER (ORDER BY id) AS n FROM task_rows) AS numbered
     WHERE id = task_id;
 
@@ -27,16 +27,16 @@ _LABELS = """
 """
 _PAGES = (
     "/v1/tasks?",
-    "/v1/tasks?metadata.user=u1",
-    "/v1/tasks?metadata.user=u1&metadata.team=t1",
-    "/v1/tasks?metadata.user=u1&metadata.team=t0",
+    "/v1/tasks?metadata.user=u3",
+    "/v1/tasks?metadata.user=u3&metadata.team=t1",
+    "/v1/tasks?metadata.user=u3&metadata.team=t0",
     "/v1/tasks?metadata.team=t1&status=failed",
     "/v1/tasks?status=failed",
     "/v1/tasks?status=executing",
     "/v1/tasks?to=2001-01-01",
     "/v1/tasks?q=three",
     "/v1/usage/labels?key=user",
-    "/v1/usage/labels?key=user&value=u1",
+    "/v1/usage/labels?key=user&value=u3",
 )
 #: No task matches these, and they have no index, so each reads the whole list.
 _SCANS = ("key=key_none", "capability=bench.none", "agent=seller/none", "q=nowhere")

@@ -59,6 +59,7 @@ from piecework_schemas.errors import (
     TryLater,
     quoted,
 )
+from piecework_schemas.labels import SCHEDULE_LABEL
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote
@@ -323,7 +324,8 @@ class Intake:
                 way_out = "Ask the account's owner to raise this app's budget"
             resets_at = cap.resets_at
         else:
-            name = f"the budget for {quoted(budget.label_key)} = {quoted(budget.label_value)}"
+            label = f"the budget for {quoted(budget.label_key)} = {quoted(budget.label_value)}"
+            name = "its schedule's budget" if budget.label_key == SCHEDULE_LABEL else label
             way_out = "Raise that budget"
             resets_at = budgets.resets_at(budget.period, self.clock.now(), caller.time_zone)
         renewal = f" It starts afresh at {resets_at:%FT%TZ}." if resets_at else ""

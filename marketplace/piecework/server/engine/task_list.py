@@ -14,6 +14,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import fields
 from sqlalchemy import ColumnElement, Row, Select, and_, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -51,8 +52,8 @@ _YEARS = range(2000, 3000)
 def filter_in(pairs: Iterable[tuple[str, str]]) -> TaskFilter:
     """Reads a query string. A filter that is empty is left out, but a label's value may be."""
     query: dict[str, str] = {}
-    for name, text in pairs:
-        if query.setdefault(name, text) != text:
+    for name, value in pairs:
+        if query.setdefault(name, value) != value:
             raise InvalidRequest(f"{quoted(name)} is given twice, with different values.")
     labels = {
         name.removeprefix(LABEL_PREFIX): value
@@ -60,7 +61,9 @@ def filter_in(pairs: Iterable[tuple[str, str]]) -> TaskFilter:
         if name.startswith(LABEL_PREFIX)
     }
     given: dict[str, object] = {
-        name: text for name in TaskFilter.__struct_encode_fields__ if (text := query.get(name))
+        part.encode_name: text
+        for part in fields(TaskFilter)
+        if (text := query.get(part.encode_name))
     }
     if statuses := query.get("status"):
         given["status"] = statuses.split(",")

@@ -69,6 +69,8 @@ Title = Annotated[
     ),
 ]
 Readme = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.README_CHARS)]
+LegalText = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.TERMS_CHARS)]
+PostalAddress = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.MESSAGE_CHARS)]
 Prose = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.DESCRIPTION_CHARS)]
 Url = Annotated[
     str, _form(r"https?://[^\s\x00-\x1f]+", "an http:// or https:// address", limits.URL_CHARS)

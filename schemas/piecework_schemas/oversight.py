@@ -21,6 +21,7 @@ DecisionAction = Literal[
     "set_contract",
     "set_take_rate",
     "change_setting",
+    "change_site",
     "replace_operator_key",
     "confirm_payouts",
     "confirm_keys",

@@ -1,4 +1,4 @@
-"""Stores the shared settings, and keeps each process's copy of them current.
+"""Stores the shared settings and the operator's site, and keeps each process's copy current.
 
 A variable such as PIECEWORK_TAKE_PERCENT gives a setting its first value. From then on only the
 operator changes it, and a server whose variable contradicts the stored value does not start.
@@ -7,6 +7,8 @@ operator changes it, and a server whose variable contradicts the stored value do
 import logging
 from collections.abc import Collection, Mapping
 
+from msgspec import json
+from msgspec.structs import asdict, replace
 from sqlalchemy import exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -16,7 +18,7 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
-from piecework.server.db.tables.operations import decisions, operator_keys, shared_settings
+from piecework.server.db.tables.operations import decisions, operator_keys, shared_settings, terms
 from piecework.server.db.tables.tasks import leases
 from piecework.server.settings import Settings, variable_of
 from piecework_schemas.errors import Conflict, InvalidRequest
@@ -29,17 +31,21 @@ from piecework_schemas.shared_settings import (
     as_texts,
     with_defaults,
 )
+from piecework_schemas.site import Site
 
 log = logging.getLogger(__name__)
 
 #: By name. None is a setting that has its default. One that no server has known yet is absent.
 _Stored = Mapping[str, str | None]
+#: The name under which the site is stored, as JSON. Its terms are in a table of their own.
+_SITE = "site"
 
 
 class SettingsStore:
     def __init__(self, settings: Settings, cache: ReplicatedCache, clock: Clock) -> None:
         #: Read it at each use, because it is replaced whenever the operator changes a setting.
         self.current = SharedSettings()
+        self.site = Site()
         self._settings = settings
         self._cache = cache
         self._clock = clock
@@ -77,6 +83,20 @@ class SettingsStore:
                 await self._record_setting(change, caller, name, text, asked.reason)
             await self._store(change, texts)
         return self.current
+
+    async def store_site(self, change: Change, caller: Caller, site: Site) -> None:
+        """Other terms, or another privacy policy, become the next version."""
+        old = asdict(self.site)
+        if not (changed := [name for name, value in asdict(site).items() if value != old[name]]):
+            return
+        await self._record(change, caller, "change_site", ", ".join(changed))
+        if "terms" in changed or "privacy" in changed:
+            row = insert(terms).values(terms=site.terms, privacy=site.privacy)
+            await change.connection.execute(
+                row.values(version=self.site.terms_version + 1, published_at=self._clock.now())
+            )
+        rest = replace(site, terms=None, privacy=None, terms_version=0)
+        await self._store(change, {_SITE: json.encode(rest).decode()})
 
     async def _adopt_operator_key(self, change: Change) -> None:
         """A server with a new key replaces the old one on every server, restarted yet or not."""
@@ -130,7 +150,12 @@ class SettingsStore:
         await change.touch("settings", "all")
 
     async def _reload(self, connection: AsyncConnection, _: Collection[str] | None) -> None:
-        self.current = _in_force(await _stored(connection))
+        stored = await _stored(connection)
+        site = json.decode(stored.get(_SITE) or "{}", type=Site)
+        newest = await connection.execute(select(terms).order_by(terms.c.version.desc()).limit(1))
+        if row := newest.first():
+            site = replace(site, terms=row.terms, privacy=row.privacy, terms_version=row.version)
+        self.current, self.site = _in_force(stored), site
 
 
 async def check_variables(connection: AsyncConnection, variables: Mapping[str, str]) -> list[str]:

@@ -53,7 +53,11 @@ async def render_fragment(
     # A template is compiled when it is first used, which takes too long for the event loop.
     compiled = await asyncio.to_thread(templates().get_template, template)
     html = compiled.render(
-        request=request, me=request.user, currency=request.market.settings.currency, **values
+        request=request,
+        me=request.user,
+        site=request.market.shared.site,
+        currency=request.market.settings.currency,
+        **values,
     )
     if request.rejected_form and status == 200:
         status = status_of(request.rejected_form.error)

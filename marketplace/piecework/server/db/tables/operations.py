@@ -5,7 +5,9 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    ForeignKey,
     Index,
+    Integer,
     LargeBinary,
     SmallInteger,
     Table,
@@ -31,6 +33,25 @@ decisions = Table(
 
 #: A setting that nobody has chosen has no value, and follows the release's default.
 shared_settings = Table("shared_settings", metadata, key("name"), words("value", optional=True))
+
+#: Every version of the operator's terms and privacy policy. The highest is in force.
+terms = Table(
+    "terms",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    words("terms", optional=True),
+    words("privacy", optional=True),
+    moment("published_at"),
+)
+
+consents = Table(
+    "consents",
+    metadata,
+    link("account_id", "accounts.id", primary_key=True),
+    Column("terms_version", Integer, ForeignKey("terms.version"), primary_key=True),
+    moment("accepted_at"),
+    words("source"),
+)
 
 ratings = Table(
     "ratings",

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0046"
-down_revision = "0045"
-
-
-def upgrade() -> None:
-    pass

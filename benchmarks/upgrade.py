@@ -39,6 +39,7 @@ _MODEL = """
     CREATE TEMPORARY TABLE model AS
     SELECT tasks.id FROM tasks JOIN charges ON hold_id = tasks.id
     WHERE status = 'completed' AND "order" IS NOT NULL AND base > 0 AND waiver_id IS NULL
+      AND position('conversation' IN "order") = 0
     ORDER BY octet_length(state) LIMIT 1
 """
 #: They are spread over the 30 days after the backup, and none has been erased.

@@ -21,7 +21,7 @@ END $$;
 
 
 -- The number of each name, by name. New ones are added in order, and may wait for another
--- transaction that adds them too, so call this before locking any wallet.
+-- transaction that adds them too, so call this before locking their wallets.
 CREATE OR REPLACE FUNCTION numbers_for(wanted text[]) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -312,16 +312,24 @@ END $$;
 
 -- Posts charges against their holds, then releases what is left of the holds in `releases`.
 -- Fails as a whole on a charge that was posted before, exceeds its hold or has no open hold.
-CREATE OR REPLACE FUNCTION settle(batch charges[], releases text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+-- A caller that has the `numbers_for` the charges' names already may give them.
+CREATE OR REPLACE FUNCTION settle(batch charges[], releases text[], numbers jsonb DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    touched text[] := releases || ARRAY(SELECT hold_id FROM unnest(batch));
-    numbers jsonb := numbers_for(ARRAY(
-        SELECT unnest(ARRAY[payer_id, payee_id, key_id, listing_id, capability_id]) FROM unnest(batch)
-    ));
     covered bigint;
+    has_waivers boolean;
 BEGIN
-    PERFORM lock_wallets(ARRAY(SELECT owner_id FROM holds WHERE id = ANY(touched)));
+    IF cardinality(batch) + cardinality(releases) = 0 THEN
+        RETURN;
+    ELSIF numbers IS NULL THEN
+        numbers := numbers_for(ARRAY(
+            SELECT unnest(ARRAY[payer_id, payee_id, key_id, listing_id, capability_id])
+            FROM unnest(batch)
+        ));
+    END IF;
+    PERFORM lock_wallets(ARRAY(
+        SELECT owner_id FROM holds WHERE id = ANY(releases || ARRAY(SELECT hold_id FROM unnest(batch)))
+    ));
     INSERT INTO charge_rows (entry_id, charged_at, base, overage, cut, payer_number, payee_number,
                              key_number, listing_number, capability_number, take_basis_points,
                              id, hold_id, waiver_id)
@@ -339,14 +347,22 @@ BEGIN
             UNION ALL SELECT unnest(releases), NULL, NULL, NULL
         ) AS asked
         GROUP BY 1
-    ), changed AS (
+    ), removed AS (
+        -- A hold that would be overspent is left for the update, whose constraint refuses it.
+        DELETE FROM holds USING drawn
+        WHERE id = drawn.hold_id AND releasing AND budget_ids IS NULL
+          AND owner_id = coalesce(drawn.payer_id, owner_id) AND spent + drawn.amount <= holds.amount
+        RETURNING id, owner_id, budget_ids, drawn.charges, drawn.amount, holds.amount - spent AS freed
+    ), kept AS (
         UPDATE holds
         SET spent = spent + drawn.amount, released_at = CASE WHEN releasing THEN now() END
         FROM drawn
-        WHERE id = drawn.hold_id AND released_at IS NULL
+        WHERE id = drawn.hold_id AND released_at IS NULL AND id NOT IN (SELECT id FROM removed)
           AND owner_id = coalesce(drawn.payer_id, owner_id)
-        RETURNING owner_id, budget_ids, drawn.charges, drawn.amount,
+        RETURNING id, owner_id, budget_ids, drawn.charges, drawn.amount,
                   drawn.amount + CASE WHEN releasing THEN holds.amount - spent ELSE 0 END AS freed
+    ), changed AS (
+        TABLE removed UNION ALL TABLE kept
     ), wallets_changed AS (
         UPDATE wallets SET held = held - total.freed
         FROM (SELECT owner_id, sum(freed) AS freed FROM changed GROUP BY 1) AS total
@@ -359,13 +375,14 @@ BEGIN
         ) AS total
         WHERE budgets.id = total.budget_id
     )
-    SELECT coalesce(sum(charges), 0) INTO covered FROM changed;
+    SELECT coalesce(sum(charges), 0),
+           EXISTS (SELECT FROM reservations WHERE hold_id = ANY(releases))
+           OR EXISTS (SELECT FROM unnest(batch) WHERE waiver_id IS NOT NULL)
+    INTO covered, has_waivers FROM changed;
     IF covered <> cardinality(batch) THEN
         RAISE check_violation USING MESSAGE = 'a charge has no open hold of its payer';
     END IF;
-    DELETE FROM holds WHERE id = ANY(releases) AND budget_ids IS NULL;
-    IF EXISTS (SELECT FROM reservations WHERE hold_id = ANY(touched))
-       OR EXISTS (SELECT FROM unnest(batch) WHERE waiver_id IS NOT NULL) THEN
+    IF has_waivers THEN
         PERFORM settle_waivers(batch, releases);
     END IF;
 

@@ -17,10 +17,12 @@ _SHORT_BYTES = 16 * limits.KIB
 _FORMAT = zstandard.FORMAT_ZSTD1_MAGICLESS
 
 
-def compress(json: bytes) -> bytes:
-    """A long text gets the quickest level, so that it does not hold up the event loop."""
-    level, size = (5, 2 * limits.KIB) if len(json) <= _SHORT_BYTES else (1, limits.MIB)
-    return _compressor(threading.get_ident(), level, size).compress(json)
+def compress(json: bytes, *, is_final: bool = True) -> bytes:
+    """A text that will soon be replaced gets the quickest level, and so does a long one."""
+    is_short = len(json) <= _SHORT_BYTES
+    level = 5 if is_final and is_short else 1
+    usual_bytes = 2 * limits.KIB if is_short else limits.MIB
+    return _compressor(threading.get_ident(), level, usual_bytes).compress(json)
 
 
 def decompress(stored: bytes) -> bytes:

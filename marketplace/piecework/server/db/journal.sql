@@ -29,11 +29,15 @@ CREATE OR REPLACE FUNCTION open_tasks(
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_json));
-    caps budgets[] := ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows));
-    numbers jsonb := numbers_for(ARRAY(SELECT key_id FROM unnest(batch)));
+    caps budgets[] := '{}';
+    claims reservations[] := '{}';
     wanted holds[];
     placed text[];
 BEGIN
+    IF budget_rows::text <> '[]' OR reservation_rows::text <> '[]' THEN
+        caps := ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows));
+        claims := ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows));
+    END IF;
     -- The wallet's lock also makes one account's idempotency keys race-free across processes.
     PERFORM lock_wallets(ARRAY(SELECT account_id FROM unnest(batch)));
 
@@ -45,9 +49,9 @@ BEGIN
                    row_number() OVER (PARTITION BY account_id, idempotency_key ORDER BY ordinality) AS turn
             FROM unnest(batch) WITH ORDINALITY
         ) AS asked
-        WHERE (SELECT true FROM tasks WHERE tasks.id = asked.id) IS NULL
+        WHERE (SELECT true FROM task_rows AS tasks WHERE tasks.id = asked.id) IS NULL
           AND (idempotency_key IS NULL OR turn = 1 AND (
-              SELECT true FROM tasks
+              SELECT true FROM task_rows AS tasks
               WHERE key_digest(tasks.account_id, tasks.idempotency_key)
                     = key_digest(asked.account_id, asked.idempotency_key)
                 AND tasks.idempotency_key IS NOT NULL
@@ -67,9 +71,7 @@ BEGIN
             ORDER BY ordinality
         ) INTO caps, wanted;
     END IF;
-    placed := place_holds(
-        wanted, caps, ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows))
-    );
+    placed := place_holds(wanted, caps, claims);
 
     -- One statement chooses the partition and fills it, so that it cannot be dropped in between.
     -- A task that is dated in the past could expire unseen while it is stored, so it gets none.
@@ -87,7 +89,10 @@ BEGIN
     INSERT INTO task_rows (id, account_id, key_number, idempotency_key, request_hash, quote_id,
                            root_id, hired_by, status, owner, revision, payload_month, state,
                            created_at, a2a_listing, a2a_context, metadata, conversation, turn)
-    SELECT id, account_id, numbers[key_id]::integer, idempotency_key, decode(request_digest, 'hex'),
+    SELECT id, account_id,
+           -- A key is new only under its own wallet's lock, so adding it here waits for nobody.
+           coalesce((SELECT number FROM names WHERE name = key_id), (numbers_for(ARRAY[key_id]))[key_id]::integer),
+           idempotency_key, decode(request_digest, 'hex'),
            quote_id, nullif(trace_id, id), hired_by, status, owner, 0, month, states[ordinality],
            created_at, a2a_listing, a2a_context, metadata, conversation,
            -- A task that asks for its number fails on the unique index if another has taken it.
@@ -140,17 +145,23 @@ CREATE OR REPLACE FUNCTION advance_tasks(
 ) RETURNS text[]
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_json));
-    tried full_attempts[] := ARRAY(SELECT json_populate_recordset(NULL::full_attempts, attempt_json));
-    earned charges[] := ARRAY(SELECT json_populate_recordset(NULL::charges, charge_json));
-    -- `settle` numbers the payers too. All accounts are added at once, or two batches could deadlock.
-    numbers jsonb := numbers_for(ARRAY(
-        SELECT unnest(ARRAY[seller_id, version_id, capability_id]) FROM unnest(tried)
-        UNION ALL SELECT payer_id FROM unnest(earned)
-    ));
+    batch task_rows[];
+    tried full_attempts[];
+    earned charges[];
+    numbers jsonb;
     advanced text[];
     finished text[];
 BEGIN
+    SELECT ARRAY(SELECT json_populate_recordset(NULL::task_rows, task_json)),
+           ARRAY(SELECT json_populate_recordset(NULL::full_attempts, attempt_json)),
+           ARRAY(SELECT json_populate_recordset(NULL::charges, charge_json))
+    INTO batch, tried, earned;
+    numbers := numbers_for(ARRAY(
+        SELECT unnest(ARRAY[seller_id, version_id, capability_id]) FROM unnest(tried)
+        UNION ALL
+        SELECT unnest(ARRAY[payer_id, payee_id, key_id, listing_id, capability_id]) FROM unnest(earned)
+    ));
+
     WITH changed AS (
         UPDATE task_rows AS tasks
         SET status = new.status, revision = new.revision, finished_at = new.finished_at,
@@ -180,13 +191,12 @@ BEGIN
            coalesce(array_agg(id) FILTER (WHERE finished_at IS NOT NULL), '{}')
     INTO advanced, finished FROM changed;
 
-    PERFORM settle(
-        ARRAY(SELECT charge FROM unnest(earned) AS charge WHERE hold_id = ANY(advanced)), finished
-    );
-
     IF cardinality(advanced) = cardinality(batch) THEN
+        PERFORM settle(earned, finished, numbers);
         RETURN advanced;
     END IF;
+    earned := ARRAY(SELECT charge FROM unnest(earned) AS charge WHERE hold_id = ANY(advanced));
+    PERFORM settle(earned, finished, numbers);
     -- A finished task has no owner, but no two owners ever write the same revision.
     RETURN ARRAY(
         SELECT tasks.id FROM unnest(batch) AS new JOIN tasks USING (id, revision)

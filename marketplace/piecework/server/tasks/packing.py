@@ -28,9 +28,10 @@ def unpack_order(row: Row[*tuple[Any, ...]]) -> Order:
 
 
 def pack(state: TaskState) -> bytes:
-    if state.finished_at:
-        state = replace(state, steps=[_finished_step(step) for step in state.steps])
-    return compress(wire.encode(state))
+    if not state.finished_at:
+        return compress(wire.encode(state), is_final=False)
+    steps = [_finished_step(step) for step in state.steps]
+    return compress(wire.encode(replace(state, steps=steps)))
 
 
 def unpack(stored: bytes, expired_at: datetime | None = None) -> TaskState:

@@ -25,9 +25,9 @@ _WAIT_BRIEFLY = text("SET LOCAL lock_timeout = '100ms'")
 
 
 async def make_ahead(database: Database, now: datetime) -> None:
-    """For this month and the next. Attaching a partition blocks no reader or writer."""
+    """For this month and the next. Each takes two calls, and neither blocks a reader or writer."""
     this = Month.at(now, "UTC")
-    for month in (this, this.following):
+    for month in (this, this, this.following, this.following):
         async with database.transaction() as connection:
             await connection.execute(select(func.add_payload_month(month.first_day)))
 

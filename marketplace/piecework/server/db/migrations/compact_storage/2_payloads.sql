@@ -24,18 +24,24 @@ CREATE TABLE expiries (through text PRIMARY KEY, expired_at timestamptz NOT NULL
 CREATE FUNCTION first_task_id(day date) RETURNS text IMMUTABLE
 RETURN 'task_' || lpad(to_hex((day - DATE '1970-01-01') * 86400000::bigint), 12, '0');
 
--- Makes the partition of the month that begins on `first_day`, once.
+-- The first call makes the partition of the month that begins on `first_day`, and the second lists
+-- it. Were both one transaction, a writer could see the row a moment before it knew the partition.
 CREATE FUNCTION add_payload_month(first_day date) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     number integer := to_char(first_day, 'YYYYMM');
 BEGIN
-    INSERT INTO payload_months
-    VALUES (number, first_task_id(first_day), first_task_id((first_day + interval '1 month')::date))
-    ON CONFLICT DO NOTHING;
-    IF FOUND THEN
-        -- CREATE TABLE ... PARTITION OF would lock out every reader and writer.
+    IF EXISTS (SELECT FROM payload_months WHERE month = number) THEN
+        RETURN;
+    END IF;
+    -- Readers and writers pass this lock. CREATE TABLE ... PARTITION OF would take a stronger one.
+    LOCK ONLY payloads IN SHARE UPDATE EXCLUSIVE MODE;
+    IF to_regclass('payloads_' || number) IS NULL THEN
         EXECUTE format('CREATE TABLE payloads_%s (LIKE payloads INCLUDING ALL)', number);
         EXECUTE format('ALTER TABLE payloads ATTACH PARTITION payloads_%1$s FOR VALUES IN (%1$s)', number);
+    ELSE
+        INSERT INTO payload_months
+        VALUES (number, first_task_id(first_day), first_task_id((first_day + interval '1 month')::date))
+        ON CONFLICT DO NOTHING;
     END IF;
 END $$;
 
@@ -44,7 +50,7 @@ SELECT add_payload_month(date_trunc('month', moment AT TIME ZONE 'UTC')::date) F
     WHERE "order" IS NOT NULL AND id > (SELECT through FROM tasks_erased)
     UNION SELECT now()
     UNION SELECT now() + interval '1 month'
-) AS months (moment);
+) AS months (moment), generate_series(1, 2);
 
 CREATE FUNCTION pg_temp.month_of(task_id text) RETURNS integer STABLE LANGUAGE sql AS $$
     SELECT coalesce(max(month), 0) FROM payload_months

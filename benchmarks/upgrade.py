@@ -52,7 +52,7 @@ _COPIES = """
          LATERAL (SELECT lpad(ms, 12, '0') || left(md5(n::text), 20)) AS ids (stamp)
 """
 _RECORDS = """
-    SELECT grant_credit(('credit_copies', account_id, 10 ^ 13, 'Benchmark', now())::credits)
+    SELECT grant_credit(('credit_copies', account_id, 10 ^ 14, 'Benchmark', now())::credits)
     FROM tasks JOIN model USING (id);
 
     INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, trace_id, status,

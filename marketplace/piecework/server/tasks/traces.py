@@ -162,6 +162,8 @@ async def sold_among(
     connection: AsyncConnection, caller: Caller, ids: list[str]
 ) -> list[AttemptSummary]:
     """Those of these attempts that the account's agents made, the newest first."""
+    if not ids:
+        return []
     mine = _SUMMARIES.where(
         _sold_by(caller), full_attempts.c.uuid.in_([func.uuid_of(id) for id in ids])
     )

@@ -141,11 +141,13 @@ class _Search:
         self._ids: _Query = select(tasks.c.id).where(tasks.c.account_id == caller.account_id)
         #: Whether it follows the account's own index, which has only the period of each id.
         self._is_by_period = not (asked.metadata or indexed)
-        if asked.metadata:
+        #: The other indexes are of few tasks, so they come before that of the labels.
+        self._is_by_label = bool(asked.metadata and not indexed)
+        if self._is_by_label:
             self._id, self._ids = _labelled(caller.account_id, asked.metadata)
-            self._others += indexed
-        else:
-            self._ids = self._ids.where(*indexed)
+        elif asked.metadata:
+            self._others.append(tasks.c.metadata.contains(asked.metadata))
+        self._ids = self._ids.where(*indexed)
         self._ids = self._between(self._ids, *_dates(asked, caller.time_zone))
 
     def _between(self, ids: _Query, first: str | None, end: str | None) -> _Query:
@@ -174,7 +176,7 @@ class _Search:
             yield _Reached(before)
 
     def _with_tasks(self, ids: _Query) -> _Query:
-        if self._asked.metadata:
+        if self._is_by_label:
             ids = ids.join(tasks, tasks.c.id == self._id)
         order = if_small(tasks.c.order, LARGE_BYTES), tasks.c.order.is_(None).label("is_erased")
         return ids.where(*self._others).with_only_columns(

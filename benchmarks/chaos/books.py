@@ -37,7 +37,7 @@ _QUERIES = {
         JOIN accounts ON accounts.id = listings.account_id AND accounts.name = 'releaser'
         JOIN versions ON versions.id = listings.current_version_id
     """,
-    "budgets": "SELECT label_value, spent, held FROM budgets",
+    "budgets": "SELECT label_key, label_value, spent, held FROM budgets",
     "findings": "SELECT count(*) FROM findings",
     "failed_undos": "SELECT id FROM failed_undos",
 }

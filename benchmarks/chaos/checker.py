@@ -206,7 +206,8 @@ class Checker:
         told: Counter[str | None] = Counter()
         for order, receipt in self._receipts_of("labelled"):
             told[order.label] += receipt.charge
-        booked = Counter({b["label_value"]: b["spent"] + b["held"] for b in self._books.budgets})
+        budgets = grouped(self._books.budgets, "label_key")["team"]
+        booked = Counter({b["label_value"]: b["spent"] + b["held"] for b in budgets})
         for label in told | booked:
             if not told[label] == booked[label] <= tariff.LABEL_BUDGET:
                 yield f"The tasks of {label} cost {told[label]}, and its budget has {booked[label]}"
@@ -229,6 +230,18 @@ class Checker:
                 yield f"{batch.id} cost {total}, shows {batch.spent} and has a cap of {batch.cap}"
             if batch.end not in ("completed", "price_above_cap"):
                 yield f"{batch.id} ended as {batch.end}"
+
+    def scheduled_wrongly(self) -> Breaches:
+        for id, runs in self._told.schedules.items():
+            times = Counter(run.due_at for run in runs)
+            for due_at in times.keys() | self._told.due_minutes():
+                if times[due_at] != 1:
+                    yield f"{id} has {times[due_at]} runs for {due_at}"
+            tasks = [r.task_id for order, r in self._receipts_of(UNATTENDED) if order.label == id]
+            if sorted(tasks) != sorted(run.task_id for run in runs if run.task_id):
+                yield f"{id} ordered {len(tasks)} tasks, which are not those of its runs"
+            if any(run.is_open for run in runs):
+                yield f"{id} has a run that has not ended"
 
     def resumed_late(self) -> Breaches:
         for event, server, seconds in self._told.resumptions:
@@ -306,6 +319,7 @@ INVARIANTS: dict[str, Callable[[Checker], Breaches]] = {
     "free calls as offered": Checker.given_wrongly,
     "label budgets hold": Checker.over_a_labels_budget,
     "rows once each, within the cap": Checker.batched_wrongly,
+    "each due time once": Checker.scheduled_wrongly,
     "orders resume in 15 s": Checker.resumed_late,
     "an outage is a 503": Checker.failed_unclearly,
     "a rolling restart fails nothing": Checker.failed_in_the_calm,

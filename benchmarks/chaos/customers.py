@@ -14,6 +14,7 @@ from piecework import AsyncClient
 from piecework.sdk.client import requests
 from piecework.sdk.client.transport import Exchange, send
 from piecework_schemas.errors import InsufficientFunds, PieceworkError
+from piecework_schemas.labels import SCHEDULE_LABEL
 from piecework_schemas.tasks import Task
 
 #: An order that has no end after this long is stuck.
@@ -74,7 +75,7 @@ class Customers:
             task = await line.complete(requests.wait(task_id, reached=True))
             text = str(task.output.get("text", task_id)).removesuffix(".")
             self._testimony.orders.append(order := Order(UNATTENDED, account, text, is_calm=False))
-            order.see(task)
+            order.label = order.see(task).metadata.get(SCHEDULE_LABEL)
 
         listed = await line.every("/v1/tasks")
         for start in range(0, len(listed), _READS_AT_ONCE):

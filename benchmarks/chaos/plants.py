@@ -97,6 +97,7 @@ async def plant_each(
         "a rolling restart fails nothing": replace(told, orders=[refused]),
         "streams add up": replace(told, orders=doubled),
         "rows once each, within the cap": replace(told, orders=[*unattended, *unattended]),
+        "each due time once": replace(told, orders=[*unattended, *unattended]),
         "orders resume in 15 s": replace(told, resumptions=[late]),
         "an outage is a 503": replace(told, failures=Counter({(500, "planted"): 1})),
     }

@@ -134,7 +134,9 @@ class Replicas:
         """The new primary commits alone until `rejoin`."""
         await self.replica.wait_for("")
         self.primary, self.replica = self.replica, self.primary
-        if not await self.primary.ask("SELECT pg_promote()"):
+        # A call that waits has a snapshot, which can hold up the replay that it is waiting for.
+        await self.primary.ask("SELECT pg_promote(wait => false)")
+        if not await comes_true(partial(self.primary.says, "SELECT NOT pg_is_in_recovery()")):
             raise RunFailed(f"The replica was not promoted. {self.primary.data.log.ending()}")
         self._move_address()
 

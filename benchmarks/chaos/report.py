@@ -19,7 +19,14 @@ _ALWAYS = {
     "Attempts": ("verified", "undone", "interrupted"),
     "Refusals": ("insufficient_funds",),
     "Money": ("top-ups", "renewals", "waived base fees", "free calls"),
-    "Work": ("agreements", "streams", "releases", "rows of batches", "batches at their cap"),
+    "Work": (
+        "agreements",
+        "streams",
+        "releases",
+        "rows of batches",
+        "batches at their cap",
+        "scheduled tasks",
+    ),
     "Recovery": ("tasks taken over mid-step",),
 }
 _UNDER_FAULTS = {"Agents": VICES, "Recovery": ("tasks adopted",)}
@@ -97,6 +104,7 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
         "resets of a stream": told.resets,
         "rows of batches": sum(len(batch.results) for batch in told.batches),
         "batches at their cap": sum(batch.end == "price_above_cap" for batch in told.batches),
+        "scheduled tasks": sum(bool(r.task_id) for runs in told.schedules.values() for r in runs),
         "releases": len(told.releases),
     }
     full = sum(times for (_, detail), times in told.failures.items() if "disk is full" in detail)

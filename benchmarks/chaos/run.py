@@ -30,7 +30,8 @@ from benchmarks.chaos.plants import plant_each
 from benchmarks.chaos.releaser import LISTING, Releaser
 from benchmarks.chaos.replicas import Replicas
 from benchmarks.chaos.report import Report, count
-from benchmarks.chaos.stock import BATCHER, Stock, guests_of
+from benchmarks.chaos.scheduler import end_schedules
+from benchmarks.chaos.stock import BATCHER, SCHEDULER, Stock, guests_of
 from benchmarks.chaos.storm import Storm
 from benchmarks.chaos.stripe import running_stripe
 from benchmarks.chaos.tariff import BASES, RELEASER, SOUND_VERSIONS
@@ -121,6 +122,7 @@ class Run:
         stack.push_async_callback(self._customers.close)
         releasers = Line(pool, url, stock.keys[RELEASER], self._told.failures)
         self._releaser = Releaser(releasers, self._told, self._random("releases"))
+        self._scheduler = Line(pool, url, stock.keys[SCHEDULER], self._told.failures)
         batchers = Line(pool, url, stock.keys[BATCHER], self._told.failures)
         self._batcher = Batcher(batchers, self._told, rows=self._size.clients // 2)
 
@@ -131,6 +133,7 @@ class Run:
 
     async def _rage(self) -> None:
         size, cluster = self._size, self._cluster
+        self._told.began_at = datetime.now(UTC)
         calm_tasks = size.tasks // _CALM_SHARE if size.faults else size.tasks
         await self._storm(calm_tasks, faults.rolling_restart(cluster, size.restarts), is_calm=True)
         if size.faults:
@@ -153,7 +156,9 @@ class Run:
     async def _come_to_rest(self, connection: "Connection") -> None:
         """What has not ended by then is for the checker to find."""
         await self._batcher.read_results()
-        await self._customers.read_unattended(BATCHER)
+        await end_schedules(self._scheduler, self._told)
+        for account in (BATCHER, SCHEDULER):
+            await self._customers.read_unattended(account)
         topups = [payment.topup_id for payment in self._told.payments]
         due = [subscription.id for subscription in self._told.due_subscriptions()]
         await comes_true(partial(connection.fetchval, _AT_REST, topups, due))

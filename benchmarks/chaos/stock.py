@@ -13,6 +13,7 @@ import aiohttp
 from benchmarks.chaos import rogue
 from benchmarks.chaos.agents import honest_agents
 from benchmarks.chaos.lines import Line
+from benchmarks.chaos.scheduler import create_schedules
 from benchmarks.chaos.tariff import BASES, LABEL_BUDGET, PLAN, ROGUE, STEADY
 from benchmarks.chaos.testimony import Subscription, Testimony
 from piecework.server.clock import Clock
@@ -27,12 +28,13 @@ POOR = tuple(f"poor-{number}" for number in range(2))
 SUBSCRIBERS = tuple(f"subscriber-{number}" for number in range(20))
 #: One for each server. Accounts take turns, so these wait behind no backlog of other orders.
 TIMERS = tuple(f"timer-{number}" for number in range(3))
-LABELLER, BATCHER = "labeller", "batcher"
+LABELLER, BATCHER, SCHEDULER = "labeller", "batcher", "scheduler"
 #: It can pay for its first month, and not for the second.
 _LAPSING = "lapsing"
+_SCHEDULES = 10
 _PLENTY = 100_000_000_000
 _CREDITS = {
-    **dict.fromkeys((*RICH, *SUBSCRIBERS, *TIMERS, LABELLER, BATCHER), _PLENTY),
+    **dict.fromkeys((*RICH, *SUBSCRIBERS, *TIMERS, LABELLER, BATCHER, SCHEDULER), _PLENTY),
     **dict.fromkeys(POOR, 1),
     _LAPSING: 2 * PLAN.price - 1,
 }
@@ -74,6 +76,7 @@ class Stock:
             async with serving(settings, listener, self._clock):
                 await self._open_accounts(Line(self._pool, self._url, settings.operator_key))
                 plan_id = await self._publish(Path(settings.home))
+                await create_schedules(self._line(SCHEDULER), self._testimony, _SCHEDULES)
                 for number, name in enumerate((_LAPSING, *SUBSCRIBERS)):
                     self._clock.seconds = renewal_seconds * number / len(SUBSCRIBERS)
                     await self._subscribe(name, plan_id)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from piecework_schemas.tasks import Task
@@ -72,6 +72,16 @@ class Batch:
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
+class ScheduledRun(NamedTuple):
+    due_at: datetime
+    status: str
+    task_id: str | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("starting", "running")
+
+
 class Payment(NamedTuple):
     topup_id: str
     account: str
@@ -103,6 +113,8 @@ class Testimony:
     payments: list[Payment] = field(default_factory=list)
     subscriptions: list[Subscription] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
+    #: By the schedule's id.
+    schedules: dict[str, list[ScheduledRun]] = field(default_factory=dict)
     resumptions: list[Resumption] = field(default_factory=list)
     #: The answers with a status of 500 or more, by status and `detail`.
     failures: Counter[tuple[int, str]] = field(default_factory=Counter)
@@ -111,8 +123,17 @@ class Testimony:
     releases: list[str] = field(default_factory=list)
     #: The releaser's version that each server showed in the end.
     shown_versions: dict[str, str] = field(default_factory=dict)
-    #: When the last order had ended.
+    #: When the first order was placed, and when the last had ended.
+    began_at: datetime | None = None
     ended_at: datetime | None = None
+
+    def due_minutes(self) -> set[datetime]:
+        """Those that began during the load, apart from its last moments."""
+        if not (self.began_at and self.ended_at):
+            return set()
+        start, minute = self.began_at.replace(second=0, microsecond=0), timedelta(minutes=1)
+        count = (self.ended_at - minute / 2 - start) // minute
+        return {start + number * minute for number in range(1, count + 1)}
 
     def due_subscriptions(self) -> list[Subscription]:
         return [

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import aiohttp
 import httpx
 
-from piecework.sdk.client.transport import Exchange, Request, ResponseOrError, fetch
+from piecework.sdk.client.transport import ANSWER_SECONDS, Exchange, Request, ResponseOrError, fetch
 
 T = TypeVar("T")
 
@@ -33,8 +33,9 @@ class Line:
         self._authorization = key and f"Bearer {key}"
         self._origin = httpx.Request("GET", url)
 
-    async def get(self, path: str) -> dict[str, Any]:
-        return await self.complete(fetch(Request("GET", path), dict[str, Any]))
+    async def get(self, path: str, seconds: int = ANSWER_SECONDS) -> dict[str, Any]:
+        request = Request("GET", path, answer_seconds=seconds)
+        return await self.complete(fetch(request, dict[str, Any]))
 
     async def every(self, path: str) -> list[dict[str, Any]]:
         """The items of all of a list's pages."""

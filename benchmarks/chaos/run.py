@@ -37,6 +37,7 @@ from benchmarks.chaos.stripe import running_stripe
 from benchmarks.chaos.tariff import BASES, RELEASER, SOUND_VERSIONS
 from benchmarks.chaos.testimony import Testimony
 from piecework.sdk.agent.concurrency import race
+from piecework.sdk.client.transport import SLOW_ANSWER_SECONDS
 
 if TYPE_CHECKING:
     from benchmarks.chaos.books import Connection
@@ -173,7 +174,7 @@ class Run:
 
     async def _check(self, connection: "Connection", *, plant: bool) -> Report:
         cluster, told, deeds = self._cluster, self._told, read_deeds(self._cluster.home)
-        audit = await self._operator_at(cluster.servers[0]).get("/v1/audit")
+        audit = await self._operator_at(cluster.servers[0]).get("/v1/audit", SLOW_ANSWER_SECONDS)
         async with connection.transaction(isolation="repeatable_read"):
             checker = Checker(told, deeds, books := await read_books(connection))
             caught = await plant_each(connection, told, deeds, books) if plant else {}

@@ -36,7 +36,7 @@ _PING_SECONDS = 1
 #: After this many, nats-py closes the connection. An instance has usually left it long before.
 _MOST_UNANSWERED_PINGS = 15
 #: Beats are counted rather than timed, so that a busy event loop is not taken for a silent node.
-_BEAT_SECONDS, _SILENT_BEATS = 0.25, 13
+_BEAT_SECONDS, _SILENT_BEATS = 0.25, 10
 
 
 class PreserveCancellation:
@@ -73,7 +73,7 @@ class CountingParser(Parser):
 
 
 async def silence_of(parser: CountingParser) -> None:
-    """Return once nothing has been read for about three seconds. Someone must be sending pings."""
+    """Return once nothing has been read for 2.5 seconds. Someone must be sending pings."""
     silent_beats = 0
     while silent_beats < _SILENT_BEATS:
         before = parser.reads

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -155,8 +156,12 @@ async def sync_client(order: Order) -> AsyncIterator[Call]:
     def call() -> None:
         _require_extended(client.call(order.capability, {"text": order.text}), order)
 
-    with Client(f"http://127.0.0.1:{order.port}", order.key) as client:
-        yield partial(asyncio.to_thread, call)
+    # The loop's own threads are too few for all the connections.
+    with (
+        Client(f"http://127.0.0.1:{order.port}", order.key) as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        yield partial(asyncio.get_running_loop().run_in_executor, thread, call)
 
 
 @asynccontextmanager

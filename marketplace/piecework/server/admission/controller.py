@@ -45,8 +45,8 @@ _LONGEST_PAUSE_SECONDS = 5
 _BUSY_ORDERS_PER_SECOND = 20
 _ORDER_SECONDS = 1
 _OTHER_SECONDS = 0.1
-#: Orders share a group commit. Other requests need a connection each, and get fewer slots so that
-#: no sender can take the whole pool.
+#: Orders share a group commit, and polls a group read. Other requests need a connection each, and
+#: get fewer slots so that no sender can take the whole pool.
 _ORDERS_PER_OTHER = 8
 #: Each waiting body has a few hundred KiB buffered.
 _WAITING_BODIES = 512

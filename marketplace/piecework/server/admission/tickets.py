@@ -8,8 +8,8 @@ from piecework_schemas import limits
 
 #: A sender has a separate queue for each lane, so that its own flood of orders does not delay its
 #: cancellations.
-Lane = Literal["orders", "replays", "probes", "keys", "sessions", "others"]
-_BATCHED: tuple[Lane, ...] = ("orders", "replays", "keys")
+Lane = Literal["orders", "polls", "replays", "probes", "keys", "sessions", "others"]
+_BATCHED: tuple[Lane, ...] = ("orders", "polls", "replays", "keys")
 
 _current: ContextVar["RequestTicket"] = ContextVar("ticket")
 

@@ -65,7 +65,7 @@ async def list_tasks(request: ApiRequest) -> Page[TaskSummary]:
     return await request.market.task_list.page(request.caller, request.page_request(), asked)
 
 
-@get("/v1/tasks/{id:str}", reads=[PREFER])
+@get("/v1/tasks/{id:str}", lane="polls", reads=[PREFER])
 async def get_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
     """A task's state, output and receipt."""
     request.caller.require("read", "buy")
@@ -79,7 +79,7 @@ async def get_task_request(request: ApiRequest, id: FromPath[str]) -> TaskReques
     return await request.market.orders.request_of(request.caller, id)
 
 
-@get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
+@get("/v1/tasks/{id:str}/events", lane="polls", reads=[_LAST_EVENT_ID])
 async def stream_task_events(request: ApiRequest, id: FromPath[str]) -> ServerSentEvent:
     """A task's events from its start, as server-sent events. The stream ends with the task."""
     return await events_response(request, id, request.header(b"last-event-id"))

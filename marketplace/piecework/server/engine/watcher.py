@@ -2,9 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
-
-from sqlalchemy.ext.asyncio import AsyncConnection
+from contextlib import contextmanager
 
 from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.callers import Caller
@@ -29,8 +27,6 @@ from piecework_schemas.tasks import FINISHED, Event, Task
 _POLL_SECONDS = 2.0
 #: Proxies close a stream that stays silent.
 _SILENCE_SECONDS = 10.0
-#: Thousands of waiters can wake together. This limit leaves the rest of the pool for other work.
-_WOKEN_READERS = 3
 #: Longer than a failover, and shorter than the clients' patience with a silent server.
 _OUTAGE_SECONDS, _RETRY_SECONDS = 18, 0.5
 
@@ -104,7 +100,6 @@ class Watcher:
         self._snapshots = Snapshots(database)
         self._authenticator = authenticator
         self._watches: dict[str, list[_Watch]] = {}
-        self._readers = asyncio.Semaphore(_WOKEN_READERS)
         self._closing = False
 
     async def start(self, signals: Signals, background: BackgroundJobs) -> None:
@@ -175,13 +170,13 @@ class Watcher:
     async def _view(
         self, watch: _Watch, state: TaskState, header: TaskHeader | None = None
     ) -> Task:
-        async with self._connection(watch) as connection:
+        async with self._snapshots.connection() as connection:
             is_workflow = len(state.steps) > 1
             size_bytes = await queries.output_bytes(connection, watch.task_id) if is_workflow else 0
             if size_bytes <= limits.RESULT_BYTES:
                 return await queries.view_of(connection, watch.task_id, state, header)
         await reserve_result_memory(watch.caller.account_id, size_bytes)
-        async with self._connection(watch) as connection:
+        async with self._snapshots.connection() as connection:
             return await queries.view_of(connection, watch.task_id, state, header)
 
     async def _stored_events(
@@ -215,7 +210,7 @@ class Watcher:
         if outputs := snapshot.outputs():
             (output,) = outputs.values()
         else:
-            async with self._connection(watch) as connection:
+            async with self._snapshots.connection() as connection:
                 output = await queries.result_of(connection, watch.task_id, streamed.attempt_id)
         return str(output.get(streamed.field, ""))
 
@@ -255,12 +250,6 @@ class Watcher:
         watch.validated_at = loop_seconds()
         if not await self._authenticator.is_still_valid(watch.caller):
             raise Unauthenticated("This API key has been revoked, or its account suspended.")
-
-    @asynccontextmanager
-    async def _connection(self, watch: _Watch) -> AsyncIterator[AsyncConnection]:
-        turn = self._readers if watch.has_slept else nullcontext()
-        async with turn, self._database.connection() as connection:
-            yield connection
 
     @contextmanager
     def _watching(self, watch: _Watch) -> Iterator[None]:

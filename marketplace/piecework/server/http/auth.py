@@ -11,7 +11,7 @@ from typing import get_args
 from litestar.types import Scope
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.admission.tickets import current_ticket
+from piecework.server.admission.tickets import Lane, current_ticket
 from piecework.server.http.app_access import require_open_to_app
 from piecework.server.http.request import ApiRequest, missing_key_error
 from piecework.server.tasks.grants import is_grant
@@ -117,8 +117,9 @@ def _is_order(request: ApiRequest) -> bool:
 
 async def _take_turn(request: ApiRequest, caller: Caller) -> None:
     path, ticket, is_order = request.scope["path"], current_ticket(), _is_order(request)
+    lane: Lane = "orders" if is_order else request.route_handler.opt.get("lane", "others")
     try:
-        await ticket.take_turn(caller.account_id, "orders" if is_order else "others")
+        await ticket.take_turn(caller.account_id, lane)
     except TryLater:
         if not (is_order and path == _TASKS and await _is_replay(request, caller)):
             raise

@@ -3,10 +3,14 @@
 Nothing is cached, so a refund or an erasure shows at once, whichever process made it.
 """
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import ARRAY, Row, Text, bindparam, func, select, true
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database, if_small
@@ -20,6 +24,8 @@ from piecework_schemas.names import is_id
 
 #: A larger state or result is read by a statement of its own.
 _SMALL_BYTES = 128 * limits.KIB
+#: Thousands of waiters can wake together. This limit leaves the rest of the pool for other work.
+_OWN_CONNECTIONS = 3
 
 _asked = func.unnest(bindparam("ids", type_=ARRAY(Text))).table_valued("id").render_derived()
 _result = (
@@ -64,7 +70,14 @@ class Snapshots:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._rows = GroupRead(database, _SNAPSHOTS)
+        self._turns = asyncio.Semaphore(_OWN_CONNECTIONS)
         self.run = self._rows.run
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[AsyncConnection]:
+        """For reading what a snapshot lacks."""
+        async with self._turns, self._database.connection() as connection:
+            yield connection
 
     async def of(self, caller: Caller, task_id: str) -> Snapshot:
         # PostgreSQL refuses some texts, and that would fail the whole batch.
@@ -72,7 +85,7 @@ class Snapshots:
         if not (row and queries.is_visible(caller, row)):
             raise queries.no_such_task(task_id)
         if (stored := row.state) is None:
-            async with self._database.connection() as connection:
+            async with self.connection() as connection:
                 state = await queries.state_of(connection, caller, task_id)
             return Snapshot(row, state, row.revision)
         if len(row.output or b"") > LARGE_BYTES:

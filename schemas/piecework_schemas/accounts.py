@@ -251,9 +251,12 @@ class SignInLink(Struct, frozen=True):
 
 
 class SignUpRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    """An account to open without the operator."""
+    """An account to open without the operator. Opening it accepts the terms of `GET /v1/site`."""
 
     name: str
+    terms_version: Annotated[
+        int | None, Meta(description="If given, it is refused unless these terms are in force.")
+    ] = None
 
 
 class SignUp(Struct, frozen=True, forbid_unknown_fields=True):

@@ -70,6 +70,7 @@ CATEGORIES_PER_LISTING = 3
 ICON_BYTES = 256 * KIB
 ICON_PIXELS = 2_048
 TERMS_CHARS = 100_000
+SITE_BYTES = 2 * MIB
 EXAMPLE_OUTPUT_BYTES = 16 * KIB
 FREE_CALLS = 1_000_000
 #: A customer may start this many tasks a day for each free call, since failed ones use up none.

@@ -72,7 +72,7 @@ class ShownExample(Struct, frozen=True, kw_only=True):
     ]
 
 
-def encode_icon(content: bytes) -> str:
+def encode_icon(content: bytes, field: str = "icon") -> str:
     if len(content) > limits.ICON_BYTES:
-        raise TooLarge(f"icon: it may have {limits.ICON_BYTES:,} bytes at most.")
+        raise TooLarge(f"{field}: it may have {limits.ICON_BYTES:,} bytes at most.")
     return b64encode(content).decode()

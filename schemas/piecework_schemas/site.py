@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from typing import Annotated, Literal
+from zlib import crc32
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -10,7 +11,10 @@ from piecework_schemas.names import Label, LegalText, PostalAddress, Title
 from piecework_schemas.presentation import Icon
 
 #: The words by which errors and pages send their reader to the operator.
-ASKS_OPERATOR = re.compile(r"\b(?:ask|tell) (?:the|its) operator\b", re.IGNORECASE)
+_ASKS_OPERATOR = re.compile(
+    r"\b(?:(?:ask|tell) (?:the|its) operator\b|the operator(?= has (?:suspended|not admitted)))",
+    re.IGNORECASE,
+)
 _EMAIL = re.compile(r"[\w.+'-]+@[\w-]+(?:\.[\w-]+)+")
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]+")
 
@@ -18,7 +22,7 @@ _CONTACT = Meta(description="How to reach the operator, such as an email address
 _MARKDOWN = Meta(description="In Markdown.")
 _ISSUER = Meta(description="Of the issuer of receipts and statements.")
 
-ConsentSource = Literal["web_sign_up", "api_sign_up", "web", "api"]
+ConsentSource = Literal["web_sign_up", "api_sign_up", "invitation", "web", "api"]
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -45,6 +49,11 @@ class Site(Struct, frozen=True, kw_only=True):
         return bool(self.terms or self.privacy)
 
     @property
+    def logo_path(self) -> str | None:
+        """It changes with the logo, so browsers may cache it."""
+        return self.logo and f"/v1/site/logo?v={crc32(self.logo.encode()):x}"
+
+    @property
     def contact_url(self) -> str | None:
         """Where a link to the contact leads. A telephone number, for one, has no link."""
         if web := _WEB_ADDRESS.search(self.contact or ""):
@@ -54,9 +63,9 @@ class Site(Struct, frozen=True, kw_only=True):
 
     def with_contact(self, text: str) -> str:
         """Adds the contact where the text says to ask or tell the operator."""
-        if not self.contact:
+        if not self.contact or f"({self.contact})" in text:
             return text
-        return ASKS_OPERATOR.sub(lambda words: f"{words[0]} ({self.contact})", text, count=1)
+        return _ASKS_OPERATOR.sub(lambda words: f"{words[0]} ({self.contact})", text, count=1)
 
 
 class SiteChange(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -97,6 +106,7 @@ class Consent(Struct, frozen=True):
     terms_version: int
     accepted_at: datetime
     source: ConsentSource
+    member_id: Annotated[str, Meta(description="The member who joined, or else the account's id.")]
 
 
 class SetupStep(Struct, frozen=True):
@@ -107,3 +117,9 @@ class SetupStep(Struct, frozen=True):
     done: bool
     advice: Annotated[str, Meta(description="How to do it.")]
     page: Annotated[str | None, Meta(description="The web app's page for it.")] = None
+
+
+class SetupChecklist(Struct, frozen=True):
+    """The operator's first steps, in order."""
+
+    steps: list[SetupStep]

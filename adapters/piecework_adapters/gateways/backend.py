@@ -22,6 +22,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.site import Site
 from piecework_schemas.tasks import Event, Question, Task, TaskStatus
 
 Json = dict[str, Any]
@@ -263,6 +264,7 @@ class GatewayBackend(Protocol):
     #: Where clients reach the marketplace, with no slash at the end.
     origin: str
     currency: str
+    site: Site
     options: RequestOptions
     #: How long the caller will wait for a task.
     wait_seconds: float

@@ -84,6 +84,7 @@ _SECTIONS = {
         "accounts": "operator.accounts",
         "oversight": "operator.accounts",
         "settings": "operator.settings",
+        "site": "operator.site",
         "revenue": "billing.statements",
         "audit": "operator.servers",
         "reconcile": "billing.topups",

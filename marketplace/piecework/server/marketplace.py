@@ -110,12 +110,14 @@ from piecework.server.oauth.clients import Clients
 from piecework.server.oauth.grants import OAuthGrants
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.automatic_quarantines import AutomaticQuarantines
+from piecework.server.oversight.checklist import Checklist
 from piecework.server.oversight.common_fields import CommonFields
 from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.listing_deletion import ListingDeletion
 from piecework.server.oversight.moderation import Moderation
+from piecework.server.oversight.operator_site import OperatorSite
 from piecework.server.oversight.proposal_notices import ProposalNotices
 from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
@@ -386,6 +388,7 @@ class Marketplace:
         self.sign_in = SignIn(
             self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
         )
+        self.site = OperatorSite(database, cache, self.shared, clock)
         self.fields = FieldQueries(database, cache, dictionary)
         notices = ProposalNotices(self.settings, self.webhooks)
         self.proposals = proposals.Proposals(
@@ -615,6 +618,7 @@ class Marketplace:
         self.label_budgets = LabelBudgets(
             billing, lambda owner: self.file_access.unfunded.require(owner, ROW_BYTES)
         )
+        self.checklist = Checklist(billing, self.catalog)
         self.alerts = Alerts(billing)
         self.checker_payments = CheckerPayments(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, self.deployment.id)

@@ -36,10 +36,11 @@ def card_of(listing: ListingOfferings, backend: GatewayBackend) -> Json:
 
 def _card(listing: ListingOfferings, backend: GatewayBackend) -> AgentCard:
     url = f"{backend.origin}/a2a/{listing.name}"
-    bearer = HTTPAuthSecurityScheme(scheme="bearer", description="An API key of the marketplace.")
+    site, icon_path = backend.site, listing.icon_path or backend.site.logo_path
+    bearer = HTTPAuthSecurityScheme(scheme="bearer", description=f"An API key of {site.name}.")
     return AgentCard(
         name=f"{listing.title} ({listing.name})" if listing.title else listing.name,
-        icon_url=listing.icon_path and backend.origin + listing.icon_path,
+        icon_url=icon_path and backend.origin + icon_path,
         description=listing.description,
         version=listing.version,
         provider=AgentProvider(organization=listing.name.partition("/")[0], url=backend.origin),

@@ -24,6 +24,7 @@ from piecework_adapters.gateways.mcp.tool_calls import ToolCall
 from piecework_adapters.gateways.mcp.transport import Exchange
 from piecework_schemas import wire
 from piecework_schemas.errors import PieceworkError, TryLater, quoted
+from piecework_schemas.names import snake_case
 
 _TOOLS_PER_PAGE = 100
 #: What a caller may see depends on its key, and prices change.
@@ -107,7 +108,7 @@ class McpGateway:
         return {
             "protocolVersion": revision,
             "capabilities": _CAPABILITIES | tasks.capabilities_in(revision),
-            "serverInfo": _server_info(),
+            "serverInfo": self._server_info(),
             "instructions": _INSTRUCTIONS,
         }
 
@@ -116,7 +117,7 @@ class McpGateway:
             "supportedVersions": MODERN_PROTOCOL_VERSIONS,
             "capabilities": _CAPABILITIES | tasks.capabilities_in(self._exchange.revision),
             "instructions": _INSTRUCTIONS,
-            "_meta": {"io.modelcontextprotocol/serverInfo": _server_info()},
+            "_meta": {"io.modelcontextprotocol/serverInfo": self._server_info()},
         }
 
     async def _ping(self) -> Json:
@@ -141,13 +142,21 @@ class McpGateway:
         uri = wire.convert(self._exchange.params, _Addressed).uri
         return self._with_cache_hints({"contents": [await files.resource_at(uri, self._backend)]})
 
+    def _server_info(self) -> Json:
+        site, origin = self._backend.site, self._backend.origin
+        info: Json = {"name": snake_case(site.name) or "piecework", "version": _version()}
+        info |= {"title": site.name, "websiteUrl": origin}
+        if site.logo_path:
+            info["icons"] = [{"src": origin + site.logo_path, "mimeType": "image/png"}]
+        return info
+
     def _with_cache_hints(self, result: Json) -> Json:
         return result | _UNCACHED if self._exchange.is_stateless else result
 
 
 @cache
-def _server_info() -> Json:
-    return {"name": "piecework", "version": version("piecework")}
+def _version() -> str:
+    return version("piecework")
 
 
 def _protocol_error(error: PieceworkError) -> MCPError:

@@ -73,7 +73,12 @@ def _sign_up(url: str, name: str) -> str:
     from piecework_schemas.accounts import NewAccount
 
     with Client(url, "") as client:
-        return client.request("POST", "/v1/sign-up", NewAccount, body={"name": name}).api_key
+        site = client.site()
+        if site.needs_consent:
+            pages = [f"{url}/{page}" for page in ("terms", "privacy") if getattr(site, page)]
+            click.echo(f"Signing up accepts {' and '.join(pages)}", err=True)
+        asked = {"name": name, "terms_version": site.terms_version}
+        return client.request("POST", "/v1/sign-up", NewAccount, body=asked).api_key
 
 
 def _read_key(url: str) -> str:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.api import list_items_at, post_once, request, take
+from piecework.cli.api import connect, list_items_at, post_once, request, take
 from piecework.cli.options import (
     account_option,
     idempotency_option,
@@ -109,7 +109,8 @@ def status(account: str | None, as_json: bool) -> None:
     if as_json:
         return print_json(found)
     details = {"Status": found.status, "Stripe account": found.stripe_account}
-    return print_details(details | {"Next": _NEXT_STEPS.get(found.status)})
+    step = _NEXT_STEPS.get(found.status)
+    return print_details(details | {"Next": step and connect().site().with_contact(step)})
 
 
 @payouts.command("list")

@@ -16,6 +16,7 @@ from piecework.private_files import write_private
 from piecework.sdk.client.async_client import AsyncClient
 from piecework.sdk.client.sync_client import Client
 from piecework.server.embedded.daemon import CannotStart
+from piecework.server.oversight.checklist import EXAMPLE_KEYS_FILE
 from piecework.server.processes import children
 from piecework_schemas.errors import NotFound
 
@@ -62,7 +63,9 @@ async def serving_examples(
     """The examples run in a process of their own, as any seller's agents would."""
     sellers = {listing: listing.partition("/")[0] for listing in listings}
     names = [CUSTOMER, *sellers.values()]
-    keys = await asyncio.to_thread(_open_accounts, home / "examples.json", url, operator_key, names)
+    keys = await asyncio.to_thread(
+        _open_accounts, home / EXAMPLE_KEYS_FILE, url, operator_key, names
+    )
     script = home / "demo.env"
     write_private(script, f"export PIECEWORK_URL={url} PIECEWORK_API_KEY={keys[CUSTOMER]}\n")
     page = home / "page.html"

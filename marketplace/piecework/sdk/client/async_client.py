@@ -10,6 +10,7 @@ from piecework.sdk.client import batches as batch_requests
 from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
 from piecework.sdk.client import schedules as schedule_requests
+from piecework.sdk.client import site as site_requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import async_http
@@ -17,6 +18,7 @@ from piecework.sdk.client.labels import TaskFilters, UsageDays
 from piecework.sdk.client.requests import AccountSettings, OrderOptions, TaskOptions
 from piecework.sdk.client.schedules import ScheduleChanges, ScheduledWork
 from piecework.sdk.client.sessions import AsyncSession, EventStream
+from piecework.sdk.client.site import SiteChanges
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import path
 from piecework_schemas.accounts import Account, BudgetPeriod
@@ -31,6 +33,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.schedules import Schedule, ScheduleRun
+from piecework_schemas.site import Site
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
 from piecework_schemas.traces import Routing, Trace
 
@@ -384,6 +387,18 @@ class AsyncClient:
     async def delete_listing(self, name: str) -> None:
         """Delete one of the account's listings for good. Its running tasks finish."""
         await self._session.complete(requests.delete_listing(name))
+
+    async def site(self) -> Site:
+        """Who runs the marketplace, how to reach them, and the terms in force."""
+        return await self._session.complete(site_requests.get())
+
+    async def update_site(self, **changes: Unpack[SiteChanges]) -> Site:
+        """Set the marketplace's name, logo, contact, issuer or terms. For the operator."""
+        return await self._session.complete(site_requests.update(changes))
+
+    async def accept_terms(self, version: int) -> None:
+        """Accept the terms in force, whose version is `site().terms_version`."""
+        await self._session.complete(site_requests.accept_terms(version))
 
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""

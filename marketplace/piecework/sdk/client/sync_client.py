@@ -10,6 +10,7 @@ from piecework.sdk.client import batches as batch_requests
 from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import labels, requests
 from piecework.sdk.client import schedules as schedule_requests
+from piecework.sdk.client import site as site_requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
@@ -23,6 +24,7 @@ from piecework.sdk.client.requests import (
 )
 from piecework.sdk.client.schedules import ScheduleChanges, ScheduledWork
 from piecework.sdk.client.sessions import EventStream, Session
+from piecework.sdk.client.site import SiteChanges
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import (
     ANSWER_SECONDS,
@@ -62,6 +64,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.schedules import Schedule, ScheduleRun
+from piecework_schemas.site import Site
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
 from piecework_schemas.traces import Routing, Trace
 from piecework_schemas.webhooks import EventType, NewWebhook, Webhook, WebhookRequest
@@ -498,6 +501,18 @@ class Client:
         terms = {"name": name, "description": description, "schema": schema}
         proposal = wire.convert(terms | {"unit": unit, "aliases": aliases}, FieldProposal)
         return self.request("POST", path("fields"), Proposal, body=proposal)
+
+    def site(self) -> Site:
+        """Who runs the marketplace, how to reach them, and the terms in force."""
+        return self._session.complete(site_requests.get())
+
+    def update_site(self, **changes: Unpack[SiteChanges]) -> Site:
+        """Set the marketplace's name, logo, contact, issuer or terms. For the operator."""
+        return self._session.complete(site_requests.update(changes))
+
+    def accept_terms(self, version: int) -> None:
+        """Accept the terms in force, whose version is `site().terms_version`."""
+        self._session.complete(site_requests.accept_terms(version))
 
     def account(self) -> Account:
         """The account that the key belongs to."""

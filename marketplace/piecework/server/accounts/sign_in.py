@@ -10,7 +10,7 @@ from sqlalchemy import Row, delete, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import accounts, keys, mail, passwords, sessions
+from piecework.server.accounts import accounts, consents, keys, mail, passwords, sessions
 from piecework.server.accounts.authentication import OPERATOR, Authenticator
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.passwords import PasswordAttempts, PasswordHashing, SignInClient
@@ -119,25 +119,31 @@ class SignIn:
         async with self._database.connection() as connection:
             await connection.execute(update(market.deployment).values(sign_up_closed=not is_open))
 
-    async def sign_up(self, name: str, password: str, email: str, address: str) -> Cookies:
+    async def sign_up(
+        self, name: str, password: str, email: str, address: str, terms_version: int | None
+    ) -> Cookies:
         """The account has no credit, and waits to be admitted as a seller."""
         asked = await self._asked_for(name)
         checked_email = _checked_email(email)
         await self._count_try_from(address)
         hashed = await self._passwords.hashed(password)
         async with self._database.transaction() as connection:
-            account = await accounts.register(connection, asked, self._clock.now())
+            account = await accounts.register(connection, asked, now := self._clock.now())
+            await consents.record(connection, account.id, terms_version, "web_sign_up", now)
             await self._store(connection, account.id, password_hash=hashed, email=checked_email)
             cookies = await self._begin(connection, account.id, account.name, hashed)
         self._background.spawn(self._mail_link(account.name, "confirm"))
         return cookies
 
-    async def sign_up_for_key(self, name: str, address: str) -> NewAccount:
+    async def sign_up_for_key(
+        self, name: str, address: str, terms_version: int | None
+    ) -> NewAccount:
         """Likewise, but with a key in place of a password."""
         asked, now = await self._asked_for(name), self._clock.now()
         await self._count_try_from(address)
         async with self._database.transaction() as connection:
             account = await accounts.register(connection, asked, now)
+            await consents.record(connection, account.id, terms_version, "api_sign_up", now)
             key = await keys.issue(connection, account.id, KeyRequest("first key"), now)
         return NewAccount(**asdict(account), api_key=key.api_key)
 

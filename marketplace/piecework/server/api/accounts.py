@@ -135,7 +135,9 @@ async def get_sign_up(request: ApiRequest) -> SignUp:
 async def sign_up(request: ApiRequest) -> NewAccount:
     """Opens an account with no credit, and shows its first key this once, if sign-up is open."""
     asked = await request.read(SignUpRequest)
-    return await request.market.sign_in.sign_up_for_key(asked.name, request.address)
+    return await request.market.sign_in.sign_up_for_key(
+        asked.name, request.address, asked.terms_version
+    )
 
 
 @put("/v1/sign-up", takes=SignUp)

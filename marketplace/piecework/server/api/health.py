@@ -6,7 +6,7 @@ from typing import Literal
 from litestar import Response, get
 from msgspec import Struct
 
-from piecework.server.http.openapi import document_of, query, tagged
+from piecework.server.http.openapi import document_of, query, tagged, titled
 from piecework.server.http.request import ApiRequest
 from piecework_schemas.accounts import Audit
 
@@ -48,7 +48,8 @@ async def get_metrics(request: ApiRequest) -> Response[bytes]:
 
 @get("/openapi.json", public=True, keyed=False, include_in_schema=False)
 async def get_reference(request: ApiRequest) -> Response[bytes]:
-    return Response(await document_of(request.app), media_type="application/json")
+    document = titled(await document_of(request.app), request.market.shared.site.name)
+    return Response(document, media_type="application/json")
 
 
 @get("/v1/audit", reads=[_FROM_SEAL])

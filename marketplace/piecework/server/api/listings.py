@@ -38,7 +38,7 @@ LISTING = "/v1/agents/{account:str}/{name:str}"
 _CATEGORY = query("category", "Only listings in it.", enum=list(CATEGORIES))
 _FILTERS = (query("capability", "Only those that offer it."), query("account", "Only its own."))
 _EXAMPLES_OF = query("capability", "By default, the listing's first.")
-_ICON_HEADERS = {
+ICON_HEADERS = {
     "cache-control": "private, max-age=86400, immutable",
     "content-security-policy": "default-src 'none'; sandbox",
     "x-content-type-options": "nosniff",
@@ -135,7 +135,7 @@ async def list_examples(
 @get("/v1/icons/{id:str}", public=True, keyed=False, include_in_schema=False)
 async def get_icon(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
     png = await request.market.listings.icon(id)
-    return Response(png, media_type="image/png", headers=_ICON_HEADERS)
+    return Response(png, media_type="image/png", headers=ICON_HEADERS)
 
 
 @get(f"{LISTING}/versions", public=True, reads=PAGED)

@@ -68,7 +68,8 @@ async def get_topup(request: ApiRequest, id: FromPath[str]) -> TopUp:
 )
 async def return_from_checkout(request: ApiRequest, id: FromPath[str]) -> bytes:
     """Where Stripe sends the payer back. Settles the top-up, and says in a line how it stands."""
-    return _WELCOMES[await request.market.topups.handle_return(id)].encode()
+    welcome = _WELCOMES[await request.market.topups.handle_return(id)]
+    return request.market.shared.site.with_contact(welcome).encode()
 
 
 @post("/v1/topups/{id:str}/refunds", takes=CardRefundRequest, reads=[IDEMPOTENCY_KEY])

@@ -1,4 +1,4 @@
-"""Listings' icons. Only a PNG that this server has drawn from the seller's image is ever served."""
+"""Listings' icons and the site's logo. Only a PNG that this server has drawn is ever served."""
 
 from base64 import b64decode
 from io import BytesIO
@@ -7,41 +7,55 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
-_SHOWN_PIXELS = 128
+_ICON_SIZE, _LOGO_SIZE = (128, 128), (384, 96)
 
 
 def redraw(icon: str) -> bytes:
     """A small square PNG with the image's pixels, and none of its metadata or trailing bytes."""
+    return _redraw(icon, "icon", "piecework agents edit LISTING --icon FILE")
+
+
+def redraw_logo(logo: str) -> bytes:
+    """Likewise, but it keeps its shape."""
+    return _redraw(logo, "logo", "piecework site set --logo FILE")
+
+
+def _redraw(encoded: str, field: str, command: str) -> bytes:
     from PIL import Image, ImageOps
 
-    content = _decoded(icon)
+    content = _decoded(encoded, field, command)
     try:
         with Image.open(BytesIO(content), formats=_FORMATS) as image:
             if max(image.size) > limits.ICON_PIXELS:
-                raise _too_wide()
+                raise _too_wide(field)
             upright = ImageOps.exif_transpose(image).convert("RGBA")
-            square = ImageOps.pad(upright, (_SHOWN_PIXELS, _SHOWN_PIXELS))
+            if field == "icon":
+                upright = ImageOps.pad(upright, _ICON_SIZE)
+            else:
+                upright.thumbnail(_LOGO_SIZE)
     except Image.DecompressionBombError:
-        raise _too_wide() from None
+        raise _too_wide(field) from None
     except (OSError, ValueError, SyntaxError, EOFError):
-        raise InvalidRequest("icon: it is not a whole PNG, JPEG, WebP or GIF image.") from None
-    square.info.clear()
-    square.save(png := BytesIO(), "PNG")
+        raise InvalidRequest(f"{field}: it is not a whole PNG, JPEG, WebP or GIF image.") from None
+    upright.info.clear()
+    upright.save(png := BytesIO(), "PNG")
     return png.getvalue()
 
 
-def _decoded(icon: str) -> bytes:
+def _decoded(encoded: str, field: str, command: str) -> bytes:
     try:
-        content = b64decode("".join(icon.rpartition(";base64,")[2].split()), validate=True)
+        content = b64decode("".join(encoded.rpartition(";base64,")[2].split()), validate=True)
     except ValueError:
         raise InvalidRequest(
-            "icon: give the image itself, in base64, and not its address or its file's name. "
-            "To send a file, run: piecework agents edit LISTING --icon FILE"
+            f"{field}: give the image itself, in base64, and not its address or its file's name. "
+            f"To send a file, run: {command}"
         ) from None
     if len(content) > limits.ICON_BYTES:
-        raise InvalidRequest(f"icon: it may have {limits.ICON_BYTES:,} bytes at most.")
+        raise InvalidRequest(f"{field}: it may have {limits.ICON_BYTES:,} bytes at most.")
     return content
 
 
-def _too_wide() -> InvalidRequest:
-    return InvalidRequest(f"icon: it may be {limits.ICON_PIXELS:,} pixels wide and high at most.")
+def _too_wide(field: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{field}: it may be {limits.ICON_PIXELS:,} pixels wide and high at most."
+    )

@@ -65,6 +65,7 @@ class ServerBackend:
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
         self.responses: Responses = StoredResponses(call)
         self.origin = market.settings.origin(str(call.base_url))
+        self.site = market.shared.site
         self.currency = market.settings.currency
         self.has_own_wait = says_wait = "wait" in (call.header(b"prefer") or "").lower()
         self.wait_seconds: float = call.wait_seconds() if says_wait else limits.WAIT_SECONDS

@@ -56,8 +56,15 @@ async def describe_resource(request: ApiRequest, path: FromPath[str] = "/") -> d
     """RFC 9728."""
     if not is_resource(path):
         raise NotFound(f"{quoted(path)} is not a protected resource. Try /mcp.")
+    site = request.market.shared.site
+    documents = {
+        "resource_tos_uri": site.terms and f"{request.origin}/terms",
+        "resource_policy_uri": site.privacy and f"{request.origin}/privacy",
+    }
     return {
         "resource": f"{request.origin}{path}".rstrip("/"),
+        "resource_name": site.name,
+        **{name: url for name, url in documents.items() if url},
         "authorization_servers": [request.origin],
         "scopes_supported": [SCOPE],
         "bearer_methods_supported": ["header"],

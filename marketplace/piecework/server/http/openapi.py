@@ -59,6 +59,7 @@ _TAGS = (
     "MCP and A2A",
     "OpenAI",
     "Oversight",
+    "Site and terms",
     "After a restore",
     "Signing in",
     "Health and audit",
@@ -102,6 +103,11 @@ async def document_of(app: Litestar) -> bytes:
         app.state.reference = await asyncio.to_thread(openapi_document, app.routes)
     document: bytes = app.state.reference
     return document
+
+
+def titled(document: bytes, title: str) -> bytes:
+    """The document under the marketplace's own name. Its first title is that of `info`."""
+    return document.replace(b'"title":"Piecework"', b'"title":' + json.encode(title), 1)
 
 
 def openapi_document(routes: Iterable[BaseRoute]) -> bytes:

@@ -67,6 +67,7 @@ def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.Pie
     """The error to show the caller. Each call counts one refusal in the metrics."""
     known = error if isinstance(error, errors.PieceworkError) else _unexpected(error)
     count_refusal(request.scope, known.code)
+    known.detail = request.scope["state"]["market"].shared.site.with_contact(known.detail)
     return known
 
 

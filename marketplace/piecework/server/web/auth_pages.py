@@ -54,7 +54,11 @@ async def sign_up_page(request: WebRequest) -> View:
 async def sign_up(request: WebRequest) -> View:
     form = request.posted
     cookies = await request.market.sign_in.sign_up(
-        form["name"], form.verbatim("password"), form["email"], request.address
+        form["name"],
+        form.verbatim("password"),
+        form["email"],
+        request.address,
+        form.whole_number("terms_version"),
     )
     is_mailed = form["email"] and request.market.settings.smtp_url
     note = f"Your account is ready. {_CONFIRM}" if is_mailed else "Your account is ready."

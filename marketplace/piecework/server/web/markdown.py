@@ -12,18 +12,22 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+#: The operator's own documents may also link to this site's pages.
+_OWN_LINK = re.compile(f"{_SAFE_LINK.pattern}|/", re.IGNORECASE)
 _LINK_RELATION = "nofollow noopener noreferrer ugc"
 #: References and tables can multiply a text's size. Past this, it is shown as it was written.
 _HTML_CHARS = 400_000
 
 
-async def render(text: str, *, top_level: int) -> Markup:
+async def render(text: str, *, top_level: int, with_local_links: bool = False) -> Markup:
     """The highest heading becomes `top_level`. Crafted text is slow, so it runs in a thread."""
-    return await asyncio.to_thread(_render, text, top_level)
+    return await asyncio.to_thread(
+        _render, text, top_level, _OWN_LINK if with_local_links else _SAFE_LINK
+    )
 
 
 @lru_cache(maxsize=128)
-def _render(text: str, top_level: int) -> Markup:
+def _render(text: str, top_level: int, safe_link: re.Pattern[str]) -> Markup:
     parser = _parser()
     blocks = parser.parse(text)
     _lower_headings(blocks, top_level)
@@ -32,7 +36,7 @@ def _render(text: str, top_level: int) -> Markup:
         if style := block.attrs.pop("style", None):
             block.attrSet("class", str(style).replace("text-align:", "align-"))
         if block.children:
-            block.children = _defused(block.children)
+            block.children = _defused(block.children, safe_link)
     html = parser.renderer.render(blocks, parser.options, {})
     if len(html) > _HTML_CHARS:
         return Markup("<pre>{}</pre>").format(text)
@@ -53,12 +57,12 @@ def _lower_headings(blocks: "list[Token]", top_level: int) -> None:
         each.tag = f"h{min(6, int(each.tag[1]) - highest + top_level)}"
 
 
-def _defused(tokens: "list[Token]") -> "list[Token]":
+def _defused(tokens: "list[Token]", safe_link: re.Pattern[str]) -> "list[Token]":
     """An image is replaced by its description, and only a link to the web or to mail stays one."""
     for token in tokens:
         if token.type == "image":
             token.type, token.attrs, token.children = "text", {}, None
-        elif token.type == "link_open" and _SAFE_LINK.match(str(token.attrs.get("href"))):
+        elif token.type == "link_open" and safe_link.match(str(token.attrs.get("href"))):
             token.attrSet("rel", _LINK_RELATION)
         elif token.type == "link_open":
             token.attrs = {}

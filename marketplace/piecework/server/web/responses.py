@@ -38,6 +38,7 @@ async def render_page(
         status,
         note=request.cookie_jar.take_flash(),
         wallet_balance=balance,
+        is_consent_due=request.user and await request.market.site.is_consent_due(request.user),
         **values,
     )
 

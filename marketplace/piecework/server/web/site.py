@@ -8,6 +8,7 @@ from piecework.server.web import (
     consent,
     operating,
     selling,
+    site_pages,
     storefront,
 )
 
@@ -15,6 +16,7 @@ ROUTES = (
     assets.get_asset,
     *auth_pages.ROUTES,
     *consent.ROUTES,
+    *site_pages.ROUTES,
     *storefront.ROUTES,
     *buying.ROUTES,
     *account.ROUTES,

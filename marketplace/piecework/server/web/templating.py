@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
+from markupsafe import Markup, escape
 from msgspec import Struct
 
 from piecework.server.web import assets
@@ -78,12 +79,25 @@ def _with_query(context: Context, changes: dict[str, object]) -> str:
     return str(request.path_and_query.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
 
 
+@pass_context
+def _with_contact(context: Context, text: str) -> Markup:
+    """The text as `Site.with_contact` gives it, with the contact as a link."""
+    site = context["site"]
+    text = site.with_contact(text)
+    if not (site.contact_url and site.contact in text):
+        return escape(text)
+    before, contact, after = text.partition(site.contact)
+    link = Markup('{}<a class="site-contact" href="{}">{}</a>{}')
+    return link.format(before, site.contact_url, contact, after)
+
+
 _FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
     "typed_amount": lambda amount: str(amount).rstrip("0").rstrip("."),
     "when": _when,
     "day": _day,
     "with_query": _with_query,
+    "with_contact": _with_contact,
     "accuracy": lambda scores: accuracy_label(scores.standing, scores.accuracy),
     "checks": checks_label,
     "standing": STANDING_LABELS.__getitem__,
@@ -137,6 +151,7 @@ _SIDEBAR = (
             "/operate/cases": "Cases",
             "/operate/payouts": "Payout runs",
             "/operate/books": "Audit",
+            "/operate/site": "Your site",
             "/operate/settings": "Marketplace settings",
         },
         is_for_operator=True,

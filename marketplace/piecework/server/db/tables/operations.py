@@ -49,6 +49,7 @@ consents = Table(
     metadata,
     link("account_id", "accounts.id", primary_key=True),
     Column("terms_version", Integer, ForeignKey("terms.version"), primary_key=True),
+    key("member_id"),
     moment("accepted_at"),
     words("source"),
 )

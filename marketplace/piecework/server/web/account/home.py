@@ -68,6 +68,7 @@ async def home_page(request: WebRequest) -> View:
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
         stopped=(await market.schedules.page(caller, _STOPPED, stopped=True)).items,
         rises=await _recent_rises(request),
+        setup_steps=await market.checklist.steps(caller) if caller.operator else [],
         queues=await queues_of(market, caller) if caller.operator else None,
         now=market.clock.now(),
     )

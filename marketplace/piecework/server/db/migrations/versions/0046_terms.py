@@ -19,6 +19,7 @@ def upgrade() -> None:
         "consents",
         sa.Column("account_id", sa.Text(), sa.ForeignKey("accounts.id"), primary_key=True),
         sa.Column("terms_version", sa.Integer(), sa.ForeignKey("terms.version"), primary_key=True),
+        sa.Column("member_id", sa.Text(), primary_key=True),
         sa.Column("accepted_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("source", sa.Text(), nullable=False),
     )

@@ -13,9 +13,9 @@ def resident_mib(pid: int) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, and of its Python workers. PostgreSQL and NATS are not counted."""
+    """Of all its threads, and its Python workers, living or ended. Not PostgreSQL's or NATS's."""
     process = psutil.Process(pid)
-    total = sum(process.cpu_times()[:2])
+    total = sum(process.cpu_times()[:4])
     for child in process.children():
         with suppress(psutil.NoSuchProcess):
             total += sum(child.cpu_times()[:2]) if child.exe() == process.exe() else 0

@@ -59,8 +59,8 @@ DROP FUNCTION IF EXISTS next_turn, open_tasks, advance_tasks;
 DROP INDEX tasks_by_account, tasks_by_idempotency_key, tasks_hired;
 ALTER TABLE tasks RENAME TO task_rows;
 ALTER INDEX tasks_pkey RENAME TO task_rows_pkey;
--- A task's last commit adds a second entry. Without room for it, each page would be split in half.
-ALTER INDEX task_rows_pkey SET (fillfactor = 75);
+-- A task's last commit leaves a dead entry, so a page that is split has room enough already.
+ALTER INDEX task_rows_pkey SET (fillfactor = 100);
 ALTER TABLE task_rows RENAME key_id TO key_number;
 ALTER TABLE task_rows RENAME trace_id TO root_id;
 ALTER TABLE task_rows RENAME request_digest TO request_hash;

@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from mcp import MCPError
 
 from piecework_adapters.connectors.agents import Source
@@ -206,6 +207,13 @@ async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer
     async def hopeful(_):
         return {"content": [], "isError": True, "_meta": {"error": {"retryable": True}}}
 
+    def refusing(status):
+        async def answer(call):
+            error = {"code": -32603, "message": "Sent, but the copy was not filed."}
+            return web.json_response({"id": call["id"], "error": error}, status=status)
+
+        return answer
+
     tries = [(answer, [], 3) for answer in (unwell, cut_off, hopeful)]
     tries += [(answer, ["sent"], 1) for answer in (unwell, cut_off, hopeful)]
     for number, (answer, effects, expected) in enumerate(tries):
@@ -213,14 +221,54 @@ async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer
         await publish(seller, server.url, id, id=id, effects=effects, read_only=not effects)
         assert (await customer.task(capability=id))["status"] == "failed"
         assert [call["method"] for call in server.calls].count("tools/call") == expected
+    for status in (400, 404):
+        server, id = market.host(older_server(refusing(status))), f"job-{status}"
+        await publish(seller, server.url, id, id=id, effects=["sent"])
+        for _ in range(2):
+            assert (await customer.task(capability=id))["status"] == "failed"
+        assert [call["method"] for call in server.calls].count("tools/call") == 2
 
 
-async def test_a_session_serves_only_its_own_customer_and_one_without_an_id_serves_all(
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+async def test_a_stream_that_breaks_is_resumed_and_its_call_is_not_sent_again(
+    seller, customer, line_end
+):
+    calls, resumed = [], []
+
+    async def serve(request):
+        if request.method == "GET":
+            resumed.append(request.headers["Last-Event-ID"])
+            answer = {"id": calls[0]["id"], "result": {"structuredContent": {"word_count": 3}}}
+            lines = [f"data: {line}" for line in json.dumps(answer, indent=1).splitlines()]
+            events = ["event: ping", 'data: {"at": 1}', "", *lines, "", ""]
+            body = line_end.join(events) if len(resumed) > 1 else ""
+            return web.Response(text=body, content_type="text/event-stream")
+        call = await request.json()
+        if call["method"] != "tools/call":
+            answer = await older_server(None)(call)
+            return web.json_response(answer) if isinstance(answer, dict) else answer
+        calls.append(call)
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        await stream.write(f"\ufeffid: 7{line_end}retry: 10{line_end}data:{line_end * 2}".encode())
+        await asyncio.sleep(0.2)
+        request.transport.close()
+        return stream
+
+    async with RawTestServer(serve) as server:
+        await publish(seller, str(server.make_url("/")), id="send", effects=["sent"])
+        task = await customer.task(capability="send")
+    assert (task["output"], len(calls), resumed) == ({"word_count": 3}, 1, ["7", "7"])
+
+
+async def test_a_session_serves_only_its_own_conversation_and_one_without_an_id_serves_all(
     market, seller, rival, customer
 ):
     numbers, notes = count(1), {}
 
     async def with_sessions(call):
+        if call["method"] == "server/discover":
+            return web.Response(status=400)
         session, reply = server.requests[-1][0].get("Mcp-Session-Id"), {"id": call.get("id")}
         if call["method"] == "initialize":
             notes[session := str(next(numbers))] = 0
@@ -239,10 +287,13 @@ async def test_a_session_serves_only_its_own_customer_and_one_without_an_id_serv
 
     await publish(seller, (server := market.host(with_sessions)).url)
     other = await market.account("bob", credit="1")
-    assert [await calls_so_far(each) for each in (customer, other, customer)] == [1, 1, 2]
-    assert await calls_so_far(customer, metadata={"user": "ann"}) == 1
+    assert [await calls_so_far(customer) for _ in range(2)] == [1, 1]
+    turns = [await calls_so_far(each, conversation="c") for each in (customer, other, customer)]
+    assert turns == [1, 1, 2]
+    assert await calls_so_far(customer, conversation="d") == 1
     notes.clear()
-    assert await calls_so_far(customer) == 1
+    assert await calls_so_far(customer, conversation="c") == 1
+    assert [call["method"] for call in server.calls].count("server/discover") <= 2
 
     async def three(_):
         return {"structuredContent": {"word_count": 3}}
@@ -251,3 +302,5 @@ async def test_a_session_serves_only_its_own_customer_and_one_without_an_id_serv
     for party in (customer, other):
         assert (await party.task(agent="rival/agent"))["output"] == {"word_count": 3}
     assert [call["method"] for call in stateless.calls].count("initialize") == 1
+    server, stateless.answer = stateless, with_sessions
+    assert (await customer.task(agent="rival/agent"))["output"] == {"word_count": 1}

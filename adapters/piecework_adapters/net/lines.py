@@ -1,6 +1,7 @@
 """Reads a streamed answer line by line, as NDJSON and server-sent events are framed."""
 
 import asyncio
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from typing import NamedTuple
 
@@ -36,12 +37,14 @@ class ServerEvent(NamedTuple):
 
 async def events_of(chunks: AsyncIterable[bytes]) -> AsyncGenerator[ServerEvent]:
     """Whole server-sent events, however long their lines. The last may lack its blank line."""
-    pending = bytearray()
+    pending, follows_cr = bytearray(), False
     async for chunk in chunks:
-        searched = max(0, len(pending) - 2)
-        pending += chunk
-        if max(pending.find(b"\n\n", searched), pending.find(b"\n\r\n", searched)) >= 0:
-            *events, rest = bytes(pending).replace(b"\r\n", b"\n").split(b"\n\n")
+        searched = max(0, len(pending) - 1)
+        lines = chunk.removeprefix(b"\n") if follows_cr else chunk
+        pending += lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        follows_cr = chunk.endswith(b"\r")
+        if pending.find(b"\n\n", searched) >= 0:
+            *events, rest = bytes(pending).split(b"\n\n")
             pending = bytearray(rest)
             for number, event in enumerate(events):
                 if number:
@@ -52,7 +55,7 @@ async def events_of(chunks: AsyncIterable[bytes]) -> AsyncGenerator[ServerEvent]
 
 
 def _event(written: bytes) -> ServerEvent:
-    lines = written.split(b"\n")
+    lines = written.removeprefix(BOM_UTF8).split(b"\n")
     data = b" ".join(line[5:] for line in lines if line.startswith(b"data:"))
     ids = [line[3:].strip() for line in lines if line.startswith(b"id:")]
     return ServerEvent(data.strip(), ids[-1] if ids else b"")

@@ -2,7 +2,7 @@
 
 A server that gives out no session id keeps nothing for a client, so one handshake serves every
 customer. A session with an id may hold a customer's state. It serves one call at a time, and only
-its own customer's.
+its own conversation's.
 """
 
 import asyncio
@@ -32,26 +32,23 @@ class SessionPool:
         self._idle_count = 0
         self._endings: set[asyncio.Future[None]] = set()
 
-    def take(self, server: Hashable, customer: Hashable | None) -> Session | None:
-        if (server, customer) in self._idle:
-            session = next(reversed(self._idle[server, customer]))
-            self._remove((server, customer), session)
+    def take(self, server: Hashable, conversation: Hashable | None) -> Session | None:
+        if (server, conversation) in self._idle:
+            session = next(reversed(self._idle[server, conversation]))
+            self._remove((server, conversation), session)
             return session
         shared, expires_at = self._shared.get(server, (None, 0))
         return shared if expires_at > monotonic() else None
 
     def share(self, server: Hashable, session: Session) -> None:
-        self.forget(server)
+        self._shared.pop(server, None)
         if len(self._shared) >= _HANDSHAKES:
-            self.forget(next(iter(self._shared)))
+            del self._shared[next(iter(self._shared))]
         self._shared[server] = session, monotonic() + _HANDSHAKE_SECONDS
 
-    def forget(self, server: Hashable) -> None:
-        self._shared.pop(server, None)
-
-    def keep(self, server: Hashable, customer: Hashable, session: Session, end: Ending) -> bool:
+    def keep(self, server: Hashable, conversation: Hashable, session: Session, end: Ending) -> bool:
         """Keeps a session that has an id until it has been idle for too long, if there is room."""
-        key = server, customer
+        key = server, conversation
         if self._idle_count >= _IDLE_SESSIONS or session in self._idle.get(key, ()):
             return False
         timer = asyncio.get_running_loop().call_later(
@@ -79,5 +76,5 @@ class SessionScope(Struct, frozen=True):
     pool: SessionPool
     #: The listing's version and its credential.
     server: Hashable
-    #: Whose state a session would hold. With None, the session ends with the call.
-    customer: Hashable | None
+    #: The conversation whose state a session would hold. With None, the session ends with the call.
+    conversation: Hashable | None

@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import aclosing, closing, suppress
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 from mcp import MCPError, types
@@ -33,6 +34,8 @@ from piecework_schemas import wire
 #: How a server of the older transport answers a POST to the address of its stream.
 MAY_BE_SSE = (400, 404, 405)
 _STATELESS, _ONLY_BY_SDK = Session(LATEST_MODERN_VERSION), Session("")
+#: Stands for a server whose handshake cannot be shared, because it gives out session ids.
+_STATEFUL = Session("", "")
 _ENVELOPE = {
     types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
     types.CLIENT_CAPABILITIES_META_KEY: {},
@@ -44,6 +47,7 @@ _FAREWELL_SECONDS = 2
 #: A stream that ends this soon after its answer leaves its connection for the next request.
 _DRAIN_SECONDS = 0.01
 _RESUME_SECONDS = 1
+_NO_ANSWER = "The server's stream ended before its answer."
 _NOT_INITIALIZED = re.compile(
     r"(server|session) (is )?not initialized|request before initialization", re.IGNORECASE
 )
@@ -69,37 +73,53 @@ class ToolCaller:
         self._timeout_seconds = timeout_seconds
         self._session = _STATELESS
         self._report: Callable[[str], None] = lambda _: None
+        self._last_event_id = b""
 
     async def call(self, params: Json, report: Callable[[str], None]) -> Json:
+        """The call is sent again only if the server cannot have run it."""
         scope, self._report = self._scope, report
-        if known := scope.pool.take(scope.server, scope.customer):
-            try:
-                return await self._call_in(known, params)
-            except (MCPError, ValueError) as error:
-                if not self._is_stale(error):
-                    raise
-                scope.pool.forget(scope.server)
-                self.has_begun = False
-        return await self._call_in(await self._begin(), params)
-
-    def _is_stale(self, error: Exception) -> bool:
-        """Whether the server has forgotten the session or has changed, and so ran nothing."""
-        is_coded = isinstance(error, MCPError) and error.code == types.INVALID_PARAMS
-        if self.status in MAY_BE_SSE:
-            return not is_coded
-        return self.status < 300 and _NOT_INITIALIZED.search(str(error)) is not None
-
-    async def _begin(self) -> Session:
+        known = scope.pool.take(scope.server, scope.conversation)
+        if not known or known == _STATEFUL:
+            return await self._call_in(await self._begin(may_discover=not known), params)
         try:
-            session = await self._discover() or await self._initialize()
+            return await self._call_in(known, params)
+        except (MCPError, ValueError) as error:
+            if self._has_lost(known, error):
+                self.has_begun = False
+                session = await self._begin()
+            elif changed := await self._changed_from(known):
+                session = changed
+            else:
+                raise
+        return await self._call_in(session, params)
+
+    def _has_lost(self, session: Session, error: Exception) -> bool:
+        """Whether the server says that it knows no such session. A tool may give a 404 too."""
+        if session.id and self.status in MAY_BE_SSE:
+            return not isinstance(error, MCPError) or "session" in str(error).lower()
+        return self.status < 500 and _NOT_INITIALIZED.search(str(error)) is not None
+
+    async def _changed_from(self, shared: Session) -> Session | None:
+        """A new session, if the call was refused by a server that now has another handshake."""
+        status = self.status
+        if shared.id or status not in MAY_BE_SSE:
+            return None
+        with suppress(MCPError, ValueError, OutboundError):
+            if (session := await self._begin()) not in (shared, _ONLY_BY_SDK):
+                return session
+        self.status = status
+        return None
+
+    async def _begin(self, *, may_discover: bool = True) -> Session:
+        try:
+            session = (may_discover and await self._discover()) or await self._initialize()
         except (MCPError, ValueError):
             if self.status not in MAY_BE_SSE:
                 raise
             session = _ONLY_BY_SDK
         except Broken as fault:
             raise Unreachable(str(fault)) from None
-        if not session.id:
-            self._scope.pool.share(self._scope.server, session)
+        self._scope.pool.share(self._scope.server, _STATEFUL if session.id else session)
         return session
 
     async def _discover(self) -> Session | None:
@@ -152,8 +172,8 @@ class ToolCaller:
     async def _put_back(self, session: Session, *, is_sound: bool) -> None:
         scope = self._scope
         end = partial(_end_session, self._outbound, self._url, self._headers())
-        is_reusable = is_sound and scope.customer is not None
-        if not (is_reusable and scope.pool.keep(scope.server, scope.customer, session, end)):
+        is_reusable = is_sound and scope.conversation is not None
+        if not (is_reusable and scope.pool.keep(scope.server, scope.conversation, session, end)):
             await end()
 
     async def _request(self, method: str, params: Json) -> Json:
@@ -183,37 +203,43 @@ class ToolCaller:
             self.status = answer.status
             if request["method"] == "initialize":
                 self._session = Session("", answer.headers.get("Mcp-Session-Id"))
-            if _EVENTS not in answer.headers.get("Content-Type", "").lower():
+            if not _has_events(answer):
                 return _message_in((await answer.whole()).body)
+            self._last_event_id = b""
             found = await self._follow(answer, request["id"])
-        while isinstance(found, bytes):
-            if not found or self._session == _STATELESS:
-                raise Broken("The server's stream ended before its answer.")
-            await asyncio.sleep(_RESUME_SECONDS)
-            resuming = self._headers() | {"Last-Event-ID": found.decode()}
-            with closing(await self._resume(resuming)) as answer:
-                found = await self._follow(answer, request["id"])
+        while found is None:
+            found = await self._resume(request["id"])
         return found
 
-    async def _resume(self, headers: dict[str, str]) -> Stream:
+    async def _resume(self, id: int) -> Json | None:
+        """A server may end a stream any number of times. The caller's deadline bounds that."""
+        if not self._last_event_id or self._session == _STATELESS:
+            raise Broken(_NO_ANSWER)
+        await asyncio.sleep(_RESUME_SECONDS)
+        headers = self._headers() | {"Last-Event-ID": self._last_event_id.decode()}
         try:
-            return await self._open(None, headers)
+            stream = await self._open(None, headers)
         except Unreachable as fault:
             raise Broken(str(fault)) from None
+        with closing(stream):
+            if stream.status != HTTPStatus.OK or not _has_events(stream):
+                raise Broken(_NO_ANSWER)
+            return await self._follow(stream, id)
 
-    async def _follow(self, stream: Stream, id: int) -> Json | bytes:
-        """The answer, or else the id of the last event, after which the stream may be resumed."""
-        last_id = b""
-        async with aclosing(events_of(stream)) as events:
-            async for event in events:
-                last_id = event.id or last_id
-                message = _message_in(event.data) if event.data.startswith(b"{") else {}
-                if "method" in message:
-                    await self._hear(message)
-                elif message and str(message.get("id")) in (str(id), "None"):
-                    await _drain(stream)
-                    return message
-        return last_id
+    async def _follow(self, stream: Stream, id: int) -> Json | None:
+        """The answer, or None if the stream ends or breaks before it."""
+        with suppress(Broken):
+            async with aclosing(events_of(stream)) as events:
+                async for event in events:
+                    message = _message_in(event.data) if event.data.startswith(b"{") else {}
+                    self._last_event_id = event.id or self._last_event_id
+                    is_answer = message.keys() & {"result", "error"}
+                    if "method" in message:
+                        await self._hear(message)
+                    elif is_answer and str(message.get("id")) in (str(id), "None"):
+                        await _drain(stream)
+                        return message
+        return None
 
     async def _hear(self, message: Json) -> None:
         """A server may ping, or ask for sampling or a form, and would wait for the answer."""
@@ -247,6 +273,10 @@ class ToolCaller:
     def _headers(self) -> dict[str, str]:
         known = {"MCP-Protocol-Version": self._session.revision, "Mcp-Session-Id": self._session.id}
         return _HEADERS | {name: text for name, text in known.items() if text} | self._own_headers
+
+
+def _has_events(stream: Stream) -> bool:
+    return _EVENTS in stream.headers.get("Content-Type", "").lower()
 
 
 def _message_in(body: bytes) -> Json:

@@ -68,7 +68,8 @@ class ConnectorClient:
         access, secrets = self._access(runtime, secret, options.hops)
         if isinstance(runtime, McpRuntime):
             server = version.id, wire.encode(secret)
-            access = replace(access, sessions=SessionScope(self._sessions, server, _party(options)))
+            sessions = SessionScope(self._sessions, server, _conversation_of(options))
+            access = replace(access, sessions=sessions)
         access = replace(access, files=_RedactingFiles(options.files, secrets))
         return partial(_call, partial(calling.call, runtime), access, secrets, options)
 
@@ -104,11 +105,11 @@ class ConnectorClient:
         return self._modules[kind]
 
 
-def _party(options: DeliveryOptions) -> Hashable | None:
-    """Whose state an MCP session would hold. A probe or a hire is made for somebody else."""
+def _conversation_of(options: DeliveryOptions) -> Hashable | None:
+    """Only a conversation asks for a state. A probe or a hire is made for somebody else."""
     if not (order := options.order) or order.probe_for or order.parent:
         return None
-    return order.account_id, order.key_id, order.request.conversation, *order.metadata.items()
+    return (order.account_id, name) if (name := order.request.conversation) else None
 
 
 class _RedactingFiles:

@@ -46,7 +46,7 @@ class StillClock(SetClock):
         return self.moment
 
 
-async def test_an_unmarked_request_is_a_retry_only_when_one_is_due(deployment):
+async def test_an_unmarked_request_never_gets_anothers_answer_or_repeats_effects(deployment):
     market = await deployment.start(clock := StillClock(datetime.now(UTC)))
     seller, customer = await market.account("acme"), await market.account("alice", credit="1")
     await seller.sell(Desk(is_open=True), capability("seat.book", **BOOKING))
@@ -58,6 +58,6 @@ async def test_an_unmarked_request_is_a_retry_only_when_one_is_due(deployment):
         return answer.json()["fields"]["word_count"] if answer.is_success else answer.status_code
 
     pauses = (0, 1, 2.1, 4, 2)
-    assert [await after(each, "text.count_words") for each in pauses] == [1, 2, 2, 2, 3]
-    assert [await after(each, "seat.book") for each in pauses] == [4, 5, 424, 424, 6]
-    assert await spent(customer) == 0.60
+    assert [await after(each, "text.count_words") for each in pauses] == [1, 2, 3, 4, 5]
+    assert [await after(each, "seat.book") for each in pauses] == [6, 7, 424, 424, 8]
+    assert await spent(customer) == 0.80

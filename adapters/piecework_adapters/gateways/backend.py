@@ -174,10 +174,10 @@ class UnkeyedRequest(Struct, frozen=True, kw_only=True):
     may_repeat: bool = False
     #: The ids of the latest tasks that the client is known to have received.
     received: tuple[str, ...] = ()
-    #: For a client that does not mark its retries: how long after a lost answer it sends each.
+    #: Whether the client retries by itself without saying so.
+    may_be_retry: bool = False
+    #: How long after a lost answer it would retry, if a second run would do harm.
     retry_seconds: tuple[int, ...] = ()
-    #: Whether such a retry may have a task's result, though it might be a second order.
-    may_share: bool = False
 
 
 class ResponseRecord(Struct, omit_defaults=True):

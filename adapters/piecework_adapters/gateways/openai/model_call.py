@@ -110,8 +110,8 @@ class ModelCall(ABC, Generic[R]):
         options = self._given | {"metadata": self._request.labels()} | order.options
         request = backend.options.call(offering.id, order.input, options)
         digest = self._digest() if order.may_vary or not self._key else None
-        may_share = not (offering.capability.effects or self._given.get("conversation"))
-        how = self._key or self._sender.unkeyed(may_share=may_share)
+        changes_state = bool(offering.capability.effects or self._given.get("conversation"))
+        how = self._key or self._sender.unkeyed(changes_state=changes_state)
         return await backend.submit(
             request, how, seconds, is_relayed=is_stream, digest=digest, record=order.record
         )

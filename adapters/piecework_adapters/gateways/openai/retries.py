@@ -28,12 +28,12 @@ class Sender(Struct, frozen=True, kw_only=True):
     received: tuple[str, ...] = ()
     is_ai_sdk: bool = False
 
-    def unkeyed(self, *, may_share: bool) -> UnkeyedRequest:
+    def unkeyed(self, *, changes_state: bool) -> UnkeyedRequest:
         if self.is_ai_sdk:
             return UnkeyedRequest(
                 patience_seconds=_AI_SDK_RETRY_SECONDS[-1] + _MARGIN_SECONDS,
-                retry_seconds=_AI_SDK_RETRY_SECONDS,
-                may_share=may_share,
+                may_be_retry=True,
+                retry_seconds=_AI_SDK_RETRY_SECONDS if changes_state else (),
             )
         return UnkeyedRequest(
             is_retry=bool(self.retries),

@@ -2,8 +2,7 @@
 
 Such a client cannot ask for its task again. If it gives up before it has been told of its task, the
 task is abandoned: it is cancelled, unless the client comes back in time or its effects have begun.
-One that is not cancelled goes to the next identical request. A task is delivered only once,
-except to a client that does not mark its retries, just when it would send one.
+One that is not cancelled goes to the next identical request. A task is delivered only once.
 
 Identical requests find each other's tasks by a fingerprint at the start of the idempotency key.
 """
@@ -141,7 +140,9 @@ class _Order:
 
     async def run(self) -> Task:
         key = self._unkeyed.key
-        return await (self._under_key(key) if key else self._by_fingerprint())
+        if not key:
+            return await self._by_fingerprint()
+        return await self._under_key(self._submission.caller.own_name(key))
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
@@ -178,8 +179,6 @@ class _Order:
                 task = await self._while_wanted(key, waiting)
                 if task.status == "cancelled":
                     continue
-                if earlier.delivered:
-                    return task
             else:
                 key = new_id(fingerprint, self._deps.clock.now())
                 task = await self._while_wanted(key, self._submit(key))
@@ -215,9 +214,7 @@ class _Order:
                 ):
                     return row
             if earlier and self._may_have_lost(earlier[0], now):
-                if not self._unkeyed.may_share:
-                    raise _already_ordered("This looks like a retry", earlier[0].id)
-                return earlier[0]
+                raise _already_ordered("This looks like a retry", earlier[0].id)
             if self._unkeyed.is_retry:
                 if not (undelivered and self._seconds_left()):
                     self._require_new_request(earlier)
@@ -231,8 +228,7 @@ class _Order:
     def _is_free(self, row: _Earlier, now: datetime) -> bool:
         """Until an abandoned task's time is up, it is kept for its own client's retry."""
         if row.abandoned_at:
-            may_be_retry = self._unkeyed.is_retry or self._unkeyed.retry_seconds
-            return bool(may_be_retry or row.abandoned_at <= now)
+            return self._unkeyed.is_retry or self._unkeyed.may_be_retry or row.abandoned_at <= now
         return bool(row.adoptions > 0 or (row.finished_at and row.finished_at < now - _UNCLAIMED))
 
     def _may_have_lost(self, row: _Earlier, now: datetime) -> bool:

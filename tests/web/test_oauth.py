@@ -12,11 +12,14 @@ from cryptography import x509
 
 from piecework_schemas import limits
 from tests.bus.test_tls import issue
+from tests.gateways.test_every_gateway import rpc
 from tests.harness.apps import CALLBACK, App, answer_in
 from tests.harness.browsers import link_for
 from tests.harness.clocks import SkippingClock
+from tests.harness.files import download, upload
 from tests.harness.gateways import a2a_client, a2a_send, count_words, mcp_client, openai_client
 from tests.harness.markets import Party
+from tests.harness.memory import Rememberer, kept
 from tests.harness.waiting import eventually
 
 DAY = 86_400
@@ -126,6 +129,8 @@ async def test_an_app_can_only_buy_even_for_the_operator(market, customer, read)
     assert reachable == {
         *("create_task", "get_task", "stream_task_events", "cancel_task", "reply_to_task"),
         *("create_quote", "upload_file", "get_file", "download_file", "get_own_key"),
+        *("create_batch", "get_batch", "resume_batch", "cancel_batch"),
+        *("list_batch_rows", "download_batch_results"),
     }
 
     narrow = await app.connect(reader, resource=f"{market.url}/mcp?tools=general")
@@ -134,6 +139,48 @@ async def test_an_app_can_only_buy_even_for_the_operator(market, customer, read)
     assert error_of(await app.refresh(narrow, resource=market.url)) == (400, "invalid_target")
     async with mcp_client(app.holding(narrow)) as mcp:
         assert (await mcp.list_tools()).tools
+
+
+async def test_an_app_has_its_own_notes_and_replays(market, seller, customer, read):
+    app, reader = await App.register(market), await read(market, customer)
+    parties = {"owner": customer}
+    for name in ("first", "second"):
+        parties[name] = app.holding(await app.connect(reader))
+    keeper = await Rememberer.sold_by(seller, name="keeper")
+    await seller.sell(count_words)
+    recalled, batches, tasks = [], [], []
+    for name, party in parties.items():
+        await keeper.remember(party, f"{name} ships by sea.")
+        recalled.append(await keeper.recall(market, "ships"))
+        rows = {"capability": "text.count_words", "rows": [{"text": "a b"}]}
+        batches.append(await party.post("/v1/batches", rows, headers={"Idempotency-Key": "k"}))
+        message = {"messageId": "1", "role": "user", "parts": [{"kind": "text", "text": "a b"}]}
+        tasks.append(await party.post("/a2a/acme/agent", rpc("message/send", message=message)))
+    await keeper.remember(customer)
+    recalled.append(await keeper.recall(market, "ships"))
+
+    assert recalled == [[f"{name} ships by sea."] for name in (*parties, "owner")]
+    assert len({each.json()["id"] for each in batches}) == 3
+    assert len({each.json()["result"]["id"] for each in tasks}) == 3
+    assert ("acme/keeper", "decision", "first ships by sea.") in await kept(customer)
+    await customer.delete("/v1/memory")
+    assert await kept(customer) == set()
+
+
+async def test_a_files_link_opens_for_a_host_and_in_its_users_browser(
+    market, seller, customer, read
+):
+    app, reader = await App.register(market), await read(market, customer)
+    host = app.holding(await app.connect(reader, resource=f"{market.url}/mcp"))
+    id = await upload(customer, b"paid for")
+    link, as_browser = f"/v1/files/{id}/content", {"Accept": "text/html,*/*"}
+
+    assert await download(host, id) == b"paid for"
+    assert (await reader.http.get(link, headers=as_browser)).content == b"paid for"
+    stranger, other = await read(market), await read(market, seller)
+    assert (await stranger.http.get(link, headers=as_browser)).url.path == "/sign-in"
+    assert (await other.http.get(link, headers=as_browser)).status_code == 404
+    assert (await market.stranger.get(link)).status_code == 401
 
 
 async def test_a_code_works_once_and_only_for_its_own_request(market, customer, read, sql):

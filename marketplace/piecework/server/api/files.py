@@ -1,16 +1,18 @@
 """Uploading and fetching files."""
 
 from collections.abc import AsyncIterator
-from typing import cast
+from typing import Any, cast
+from urllib.parse import quote
 
-from litestar import Response, delete, get, post
+from litestar import Request, Response, delete, get, post
 from litestar.params import FromPath
 
 from piecework.server.files.uploads import Upload
 from piecework.server.http.openapi import PAGED, query, tagged
+from piecework.server.http.problems import problem_response
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import file_response, find_file
-from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.errors import InvalidRequest, Unauthenticated
 from piecework_schemas.files import File
 from piecework_schemas.pages import Page
 
@@ -42,7 +44,15 @@ async def get_file(request: ApiRequest, id: FromPath[str]) -> File:
     return await find_file(request, id)
 
 
-@get("/v1/files/{id:str}/content", granted=True)
+def _to_web_app(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    """A person who follows a result's link has no key, but can sign in."""
+    if "authorization" in request.headers or "text/html" not in request.headers.get("accept", ""):
+        return problem_response(request, error)
+    page = f"/files/{quote(request.path_params['id'], safe='')}"
+    return Response(b"", status_code=303, headers={"location": page})
+
+
+@get("/v1/files/{id:str}/content", granted=True, exception_handlers={Unauthenticated: _to_web_app})
 async def download_file(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
     """A file's content. A grant reaches the files that its step was given, and its own uploads."""
     return cast("Response[bytes]", await file_response(request, id))

@@ -85,6 +85,7 @@ class Batches:
         gets the earlier batch as that stands. `content` takes the place of the request's rows.
         """
         caller.require("buy")
+        idempotency_key = idempotency_key and caller.own_name(idempotency_key)
         source = content or await self._source(caller, asked)
         digest = await asyncio.to_thread(_digest, asked, source)
         if earlier := await self._replayed(caller, idempotency_key, digest):

@@ -267,7 +267,8 @@ class Intake:
                 subscribed = await waivers.available_to(
                     connection, caller.account_id, self.clock.now()
                 )
-        buyer = Buyer(caller.account_id, pins, subscribed, agrees_to_ceiling)
+        app_id = caller.key_id if caller.app else ""
+        buyer = Buyer(caller.account_id, pins, subscribed, agrees_to_ceiling, app_id=app_id)
         if must_be_free := request.max_price == 0:
             buyer = replace(buyer, free=await self.free_calls.listings_for(buyer.id, request))
         if request.goal:
@@ -382,6 +383,7 @@ class Intake:
             wanted=proposal.wanted,
             derivation=proposal.derivation,
             is_quoted=bool(submission.request.quote),
+            is_from_app=submission.caller.app is not None,
             has_implied_cap=proposal.request.max_price != submission.request.max_price,
             is_case_run=submission.is_case_run,
             is_repeat=submission.is_repeat,

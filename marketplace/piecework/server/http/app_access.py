@@ -26,7 +26,8 @@ _ANY_ORIGIN = (b"access-control-allow-origin", b"*")
 
 def require_open_to_app(request: ApiRequest, app: ConnectedApp) -> None:
     path, method, handler = request.scope["path"], request.scope["method"], request.route_handler
-    if not covers(app.resource, path):
+    # Every gateway's results link to their files.
+    if not (covers(app.resource, path) or handler.handler_name == "download_file"):
         raise Unauthenticated(f"This access token was issued only for {app.resource}.")
     is_catalog = handler.opt.get("public") and method == "GET"
     is_gateway = path.startswith(_GATEWAYS) and method != "DELETE"

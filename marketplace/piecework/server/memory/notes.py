@@ -37,7 +37,7 @@ _BY_WORDS = text("""
         )
     ), kept AS MATERIALIZED (
         SELECT id, strip(terms) AS terms FROM notes
-        WHERE customer_id = :customer_id AND keeper = :keeper
+        WHERE customer_id = :customer_id AND keeper = :keeper AND app_id = :app_id
           AND (space IS NULL OR space IS DISTINCT FROM :space)
     ), hits AS (
         SELECT id, count(*) OVER (PARTITION BY lexeme) AS holders
@@ -46,7 +46,8 @@ _BY_WORDS = text("""
     SELECT id FROM hits GROUP BY id ORDER BY sum(1000000 / holders) DESC, id DESC LIMIT :count
 """)
 _BY_MEANING = text("""
-    SELECT id FROM notes WHERE customer_id = :customer_id AND keeper = :keeper AND space = :space
+    SELECT id FROM notes
+    WHERE customer_id = :customer_id AND keeper = :keeper AND app_id = :app_id AND space = :space
     ORDER BY embedding::vector <#> (SELECT CAST(:values AS real[])::vector), id DESC LIMIT :count
 """)
 _PLANNER = "planner"
@@ -56,7 +57,7 @@ _PLANNER = "planner"
 _KEEP = """
     WITH earlier AS (
         SELECT id, digest = ANY($10::text[]) AS is_repeated FROM notes
-        WHERE customer_id = $1 AND keeper = $2 AND id <> ALL($7::text[])
+        WHERE customer_id = $1 AND keeper = $2 AND app_id = $13 AND id <> ALL($7::text[])
     ), displaced AS (
         SELECT id FROM earlier WHERE is_repeated
         UNION ALL
@@ -67,9 +68,9 @@ _KEEP = """
             FOR UPDATE SKIP LOCKED
         ))
     )
-    INSERT INTO notes (customer_id, keeper, task_id, conversation, created_at, embed_at,
+    INSERT INTO notes (customer_id, keeper, app_id, task_id, conversation, created_at, embed_at,
                        id, kind, content, digest, terms)
-    SELECT $1, $2, $3, $4, $5, $5, id, kind, content, digest,
+    SELECT $1, $2, $13, $3, $4, $5, $5, id, kind, content, digest,
            strip(to_tsvector('english', words)) || array_to_tsvector(string_to_array(grams, ' '))
     FROM unnest($7, $8::text[], $9::bytea[], $10, $11::text[], $12::text[])
          AS new (id, kind, content, digest, words, grams)
@@ -82,9 +83,11 @@ class NoteScope(NamedTuple):
 
     customer_id: str
     keeper: str
+    #: A connected app may read none of the account's other work, so its notes are kept apart.
+    app_id: str
 
     def holds(self) -> ColumnElement[bool]:
-        return and_(notes.c.customer_id == self.customer_id, notes.c.keeper == self.keeper)
+        return and_(*(notes.c[name] == value for name, value in self._asdict().items()))
 
 
 class Notes:
@@ -117,15 +120,15 @@ class Notes:
 
     async def recall(self, grant: Grant, query: str, count: int) -> list[Note]:
         return await self._most_similar(
-            NoteScope(grant.customer_id, grant.listing_id), query, count
+            NoteScope(grant.customer_id, grant.listing_id, grant.app_id), query, count
         )
 
-    async def like_goals(self, customer_id: str, goal: str, count: int) -> list[str]:
+    async def like_goals(
+        self, customer_id: str, goal: str, count: int, app_id: str = ""
+    ) -> list[str]:
         """This customer's similar earlier goals, with the steps that met them."""
-        return [
-            note.text
-            for note in await self._most_similar(NoteScope(customer_id, _PLANNER), goal, count)
-        ]
+        scope = NoteScope(customer_id, _PLANNER, app_id)
+        return [note.text for note in await self._most_similar(scope, goal, count)]
 
     def _keep(self, task: LiveTask, keeper: str, kinds: dict[str, NoteKind]) -> None:
         now, order = self._clock.now(), task.order
@@ -133,7 +136,7 @@ class Notes:
         shared = (order.account_id, keeper, task.id, order.request.conversation, now, room)
         rows = [(new_id("note", now), kind, *_stored(text)) for text, kind in kinds.items()]
         changes = task.changes()
-        changes.extra_statements.append((_KEEP, (*shared, *zip(*rows, strict=True))))
+        changes.extra_statements.append((_KEEP, (*shared, *zip(*rows, strict=True), order.app_id)))
         changes.on_commit.append(self._embedder.embed_soon)
 
     async def _most_similar(self, scope: NoteScope, query: str, count: int) -> list[Note]:

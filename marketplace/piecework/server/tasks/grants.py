@@ -34,6 +34,8 @@ class Grant(Struct, frozen=True, kw_only=True, array_like=True):
     expires_at: datetime
     #: Only a token for posting the attempt's result has this, the attempt's deadline.
     result_due: datetime | None = None
+    #: The connected app that ordered the task, whose notes are its own.
+    app_id: str = ""
 
 
 class Grants:
@@ -41,7 +43,7 @@ class Grants:
         self._cipher = AESGCM(hmac.digest(secret, b"grants", "sha256"))
 
     def issue(self, grant: Grant) -> str:
-        padding = b" " * (limits.NAME_CHARS - len(grant.customer_id))
+        padding = b" " * (2 * limits.NAME_CHARS - len(grant.customer_id + grant.app_id))
         nonce = os.urandom(_NONCE_BYTES)
         sealed = self._cipher.encrypt(nonce, wire.encode(grant) + padding, None)
         return _PREFIX + urlsafe_b64encode(nonce + sealed).decode()

@@ -148,6 +148,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wanted: tuple[str, ...] = ()
     derivation: DerivationTrace | None = None
     is_quoted: bool = False
+    #: Whether its key is a connected app's.
+    is_from_app: bool = False
     #: Whether it runs one of the customer's own cases, and so is paid even if it gets that wrong.
     is_case_run: bool = False
     #: Whether it retries a batch's failed row. A second failure on one input is not held against
@@ -167,6 +169,10 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Its OpenTelemetry trace context, if tracing is on.
     lineage: TraceContext | None = None
     created_at: datetime = UNDATED
+
+    @property
+    def app_id(self) -> str:
+        return self.key_id if self.is_from_app else ""
 
     @property
     def metadata(self) -> dict[str, str]:

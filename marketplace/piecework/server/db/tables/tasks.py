@@ -279,6 +279,8 @@ notes = Table(
     words("customer_id"),
     #: Who may recall it: a listing's id, or "planner".
     words("keeper"),
+    #: The key of the connected app whose task made it, or empty.
+    Column("app_id", Text, nullable=False, server_default=""),
     words("kind"),
     words("task_id"),
     words("conversation", optional=True),

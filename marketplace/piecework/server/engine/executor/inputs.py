@@ -232,6 +232,7 @@ async def add_context(
             files=files,
             may_upload=makes_files,
             may_recall=offer.capability.memory,
+            app_id=order.app_id,
             expires_at=assignment.deadline,
         )
 

@@ -54,6 +54,8 @@ class Buyer(Struct, frozen=True):
     agrees_to_ceiling: bool = False
     #: The ids of the listings with free calls left, if nothing else fits the task's cap.
     free: frozenset[str] = frozenset()
+    #: The connected app that buys for the account, if one does.
+    app_id: str = ""
 
 
 class Progress(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""OAuth's clients, grants and tokens, and keys' suffixes, expiry and last use."""
+"""OAuth's clients, grants and tokens, apps' notes, and keys' suffixes, expiry and last use."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,6 +13,7 @@ def upgrade() -> None:
     _extend_keys()
     _create_clients()
     _create_grants()
+    op.add_column("notes", sa.Column("app_id", sa.Text(), nullable=False, server_default=""))
 
 
 def _extend_keys() -> None:

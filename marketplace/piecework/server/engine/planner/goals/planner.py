@@ -115,7 +115,7 @@ class GoalPlanner:
     ) -> Draft:
         shortlist = await self._shortlist(buyer, request, goal)
         allowance = await self._spend_allowance(buyer.id)
-        earlier = await self.notes.like_goals(buyer.id, goal, _LIKE_GOALS)
+        earlier = await self.notes.like_goals(buyer.id, goal, _LIKE_GOALS, buyer.app_id)
         contracts = self._contracts(buyer, request)
         llm_planner = LlmPlanner(
             model=model,

@@ -15,6 +15,7 @@ from tests.harness.javascript import run_script
 
 TEXT = {"text": "one two three"}
 PNG = b"\x89PNG\r\n\x1a\n pixels"
+EVENTS = "text/event-stream"
 TASKS = "io.modelcontextprotocol/tasks"
 ROW = {"type": "object", "properties": {"n": {"type": "number"}, "note": {"type": "string"}}}
 SCHEMAS = {
@@ -54,7 +55,8 @@ async def test_arguments_are_read_as_hosts_write_them_and_a_text_stays_one(
             result = await client.call_tool(tool, arguments)
             assert not result.is_error, result.content
             assert endpoint.calls[-1]["input"] == input
-        for wrong in ({"max_words": "1,000"}, {"rows": '{"n": 1}'}, {"is_urgent": "maybe"}):
+        unclear = [{"max_words": it} for it in ("1,000", "1.000", "none", "9007199254740993.0")]
+        for wrong in (*unclear, {"rows": '{"n": 1}'}, {"is_urgent": "maybe"}):
             refused = await client.call_tool("text_count_words", TEXT | wrong)
             assert refused.meta["error"]["code"] == "invalid_input"
     whole = rpc("tools/call", name="text_count_words", arguments=json.dumps(TEXT))
@@ -100,13 +102,13 @@ async def test_files_go_both_ways_as_content_in_every_official_client(market, se
     block = {"type": "image", "data": bare, "mimeType": "image/png"}
     async with mcp_client(customer) as client:
         for file in (await upload(customer, PNG), bare, block):
-            _, _, image, table, other = (
-                await client.call_tool("draw", {"image_file": file})
-            ).content
+            result = await client.call_tool("draw", {"image_file": file})
+            _, _, image, table, other, links = result.content
+            assert f"b.csv: {table.resource.uri}" in links.text
             assert (image.type, b64decode(image.data), table.resource.text) == ("image", PNG, "a,b")
             assert b64decode(other.resource.blob) == b"\xff"
         sizes.append(limits.INLINE_FILE_BYTES)
-        link = (await client.call_tool("draw", {"image_file": table.resource.uri})).content[-1]
+        link = (await client.call_tool("draw", {"image_file": table.resource.uri})).content[-2]
         [read] = (await client.read_resource(link.uri)).contents
         assert len(b64decode(read.blob)) == link.size == limits.INLINE_FILE_BYTES
         for wrong in ("/tmp/cats", "https://example.test/a.png", "data:image/png;base64,%", 5):
@@ -145,6 +147,23 @@ async def test_a_host_that_timed_out_is_told_its_task_in_time_and_pays_once(sell
 
     assert [result.structured_content["word_count"] for result in results] == [2, 3]
     assert await statuses(customer) == ["cancelled", "completed", "completed"]
+
+
+async def test_a_slow_call_stays_json_and_an_older_streams_error_is_an_event(seller, customer):
+    await seller.sell(desk := Desk())
+    call = rpc("tools/call", name="text_count_words", arguments=TEXT)
+    headers = {"Authorization": f"Bearer {customer.key}", "Accept": f"application/json, {EVENTS}"}
+    async with customer.market.http.stream("POST", "/mcp", json=call, headers=headers) as answer:
+        desk.is_open.set()
+        await answer.aread()
+    assert answer.text.startswith(" ")
+    assert answer.json()["result"]["structuredContent"] == {"word_count": 1}
+    assert (await customer.post("/mcp", {"jsonrpc": "2.0", "id": 1, "result": {}})).is_success
+
+    message = {"messageId": "1", "role": "user", "parts": [{"kind": "data", "data": {"zz": 1}}]}
+    refused = await customer.post("/a2a/acme/agent", rpc("message/stream", message=message))
+    assert refused.headers["content-type"] == EVENTS
+    assert json.loads(refused.text.removeprefix("data:"))["error"]["code"] == -32602
 
 
 async def ask(party, method, *, forms=True, tasks=True, **params):

@@ -5,43 +5,46 @@ from starlette.types import Send
 from piecework_schemas import wire
 
 EVENTS = "text/event-stream"
-_STREAM_HEADERS = (
-    (b"content-type", EVENTS.encode()),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-)
+_JSON = "application/json"
+_UNBUFFERED = ((b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no"))
 
 
 class Responder:
     def __init__(self, send: Send) -> None:
         self.headers: list[tuple[bytes, bytes]] = []
         self._send = send
-        self._is_streaming = False
+        #: The media type of the answer, once it has begun.
+        self._begun_as = ""
 
     async def event(self, message: object) -> None:
-        await self._stream(_event(message))
+        await self._stream(EVENTS, _event(message))
 
     async def comment(self) -> None:
         """Keeps a proxy from closing a silent connection."""
-        await self._stream(b": working\n\n")
+        await self._stream(EVENTS, b": working\n\n")
+
+    async def space(self) -> None:
+        """Does the same for an answer that will be JSON, which may begin with white space."""
+        await self._stream(_JSON, b" ")
 
     async def end(self, message: object | None, status: int = 200) -> None:
         """Sends the last message. A stream has been given its status already."""
-        if not self._is_streaming:
+        if not self._begun_as:
             await self.json(wire.encode(message), status)
         else:
-            body = b"" if message is None else _event(message)
+            write = _event if self._begun_as == EVENTS else wire.encode
+            body = b"" if message is None else write(message)
             await self._send({"type": "http.response.body", "body": body})
 
     async def json(self, body: bytes, status: int) -> None:
-        own = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        own = [(b"content-type", _JSON.encode()), (b"content-length", b"%d" % len(body))]
         await self._begin(status, own)
         await self._send({"type": "http.response.body", "body": body})
 
-    async def _stream(self, piece: bytes) -> None:
-        if not self._is_streaming:
-            self._is_streaming = True
-            await self._begin(200, [*_STREAM_HEADERS])
+    async def _stream(self, media_type: str, piece: bytes) -> None:
+        if not self._begun_as:
+            self._begun_as = media_type
+            await self._begin(200, [(b"content-type", media_type.encode()), *_UNBUFFERED])
         await self._send({"type": "http.response.body", "body": piece, "more_body": True})
 
     async def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:

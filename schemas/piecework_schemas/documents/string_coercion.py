@@ -4,6 +4,7 @@ A string stays as it is wherever the schema may allow a string, and wherever it 
 value of a type that is wanted. Validation then has its say.
 """
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,10 @@ from piecework_schemas.schema_costs import follow
 _ANY = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
 _TYPES: dict[type, str] = {str: "string", bool: "boolean", list: "array", dict: "object"}
 _BOOLEANS = {"true": True, "false": False}
-_NOTHING = ("", "null", "none", "undefined")
+#: As programs write it. The word "none" may mean a zero, which is not the same as a default.
+_NOTHING = ("", "null", "None", "undefined")
+#: "1.000" may be a thousand, and a float would round a longer whole number.
+_WHOLE = re.compile(r"[+-]?(\d+|\d{1,15}\.00?)")
 #: A list whose first items are all well typed was written by a program, and is not read on.
 _SAMPLED_ITEMS = 20
 _ABSENT = object()
@@ -48,7 +52,7 @@ class StringCoercion:
     def _member(self, value: object, schema: object, depth: int) -> object:
         if value is None or isinstance(value, str):
             kinds = self._kinds(schema)
-            if value is None or ("string" not in kinds and value.strip().lower() in _NOTHING):
+            if value is None or ("string" not in kinds and value.strip() in _NOTHING):
                 return None if "null" in kinds else _ABSENT
         return self._typed(value, schema, depth)
 
@@ -120,7 +124,8 @@ def _spelt_by(text: str, kinds: frozenset[str]) -> object:
     bare = text.strip()
     if "boolean" in kinds and bare.lower() in _BOOLEANS:
         return _BOOLEANS[bare.lower()]
-    if kinds & {"integer", "number"} and (number := number_in(bare)) is not None:
+    may_be_number = "number" in kinds or ("integer" in kinds and _WHOLE.fullmatch(bare))
+    if may_be_number and (number := number_in(bare)) is not None:
         return number
     if kinds & {"array", "object"}:
         with suppress(msgspec.DecodeError, RecursionError):

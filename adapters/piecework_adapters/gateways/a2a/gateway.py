@@ -77,6 +77,9 @@ class A2aGateway:
         except Exception as fault:
             explained = _a2a_error(self._backend.explain(fault))
             answer = self._envelope(error=self._writer.error(explained))
+        if answer and request.wants_errors_as_events:
+            await self._responder.event(answer)
+            answer = None
         await self._responder.end(answer)
 
     @property

@@ -28,6 +28,7 @@ _TASKS_WITH_ARTIFACTS_PER_PAGE = 10
 #: The levels of JSON above a data part's value: params, message, parts, the part and data.
 _LEVELS_ABOVE_DATA = 5
 _NEWER_METHODS = {older: newer for newer, older in OLDER_METHODS.items()}
+_STREAMING = ("SendStreamingMessage", "SubscribeToTask")
 _Filled = Annotated[str, Meta(min_length=1)]
 _Length = Annotated[int, Meta(ge=0)]
 
@@ -88,6 +89,8 @@ class Request:
 
     id: str | int | None = None
     is_older = False
+    #: A client of 0.3 that asks for a stream reads no other kind of answer.
+    wants_errors_as_events = False
 
     def read(self, body: bytes, media_type: str, version: str) -> None:
         self.whole = _decoded(body, media_type)
@@ -100,6 +103,7 @@ class Request:
         self.is_older = envelope.method in _NEWER_METHODS
         #: Under its name in version 1.0.
         self.method = _NEWER_METHODS.get(envelope.method, envelope.method)
+        self.wants_errors_as_events = self.is_older and self.method in _STREAMING
         self._params = envelope.params or {}
         if self.method not in OLDER_METHODS and self.method != "ListTasks":
             raise A2aError(Code.METHOD_NOT_FOUND, "There is no such method in A2A 1.0 or 0.3.")

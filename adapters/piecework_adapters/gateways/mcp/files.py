@@ -38,17 +38,19 @@ _OPENINGS = {
 
 async def blocks_of(task: Task, backend: GatewayBackend, revision: str) -> list[Json]:
     """The files of a task's output: their content as far as there is room, and then links."""
-    blocks, room_bytes = [], limits.INLINE_FILE_BYTES
+    blocks, addresses, room_bytes = [], [], limits.INLINE_FILE_BYTES
     for file in await backend.files.named_in(task):
         url = file_url(backend.origin, file.id)
+        addresses.append(f"{file.name}: {url}")
         if file.size <= room_bytes:
             room_bytes -= file.size
             blocks.append(_block(file, await backend.files.read(file), url, revision))
         elif revision >= _FIRST_WITH_LINKS:
             about = {"name": file.name, "mimeType": file.media_type, "size": file.size}
             blocks.append({"type": "resource_link", "uri": url} | about)
-        else:
-            blocks.append({"type": "text", "text": f"{file.name} is at {url}"})
+    if addresses:
+        # Many hosts show their user no resource, and tell their model of none.
+        blocks.append({"type": "text", "text": "\n".join(["To download:", *addresses])})
     return blocks
 
 

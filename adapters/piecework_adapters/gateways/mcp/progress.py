@@ -48,7 +48,7 @@ class ProgressRelay:
 
     async def _beat(self) -> None:
         """A notification with no message keeps a client from timing out."""
-        while self._exchange.accepts_events:
+        while True:
             has_asked = self._exchange.progress_token is not None
             await (self._notify(None) if has_asked else self._exchange.keep_alive())
             await asyncio.sleep(_HEARTBEAT_SECONDS)

@@ -48,14 +48,16 @@ class Exchange:
         self.revision = self.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, _UNNAMED_REVISION)
         #: Whether its revision is one of those that have no `initialize`.
         self.is_stateless = self.revision not in HANDSHAKE_PROTOCOL_VERSIONS
-        self.accepts_events = EVENTS in self.headers.get("accept", "")
         self.id: str | int | None = None
         self._responder = Responder(send)
         self._is_read = False
 
     def read(self, body: bytes) -> None:
-        """Raises `MCPError` for anything but one well-formed request or notification."""
-        self.whole = _decoded(body)
+        """Raises `MCPError` for anything but one well-formed message."""
+        self.whole, self.method = _decoded(body), ""
+        # A response is acknowledged like a notification, though this server asks nothing.
+        if "method" not in self.whole and self.whole.keys() & {"result", "error"}:
+            return
         if isinstance(id := self.whole.get("id"), str | int):
             self.id = id
         try:
@@ -69,7 +71,7 @@ class Exchange:
         except InvalidRequest as fault:
             raise MCPError(types.INVALID_PARAMS, f"_meta: {fault.detail}") from None
         self.meta: Json = meta
-        self.progress_token = known.token if self.accepts_events else None
+        self.progress_token = known.token if EVENTS in self.headers.get("accept", "") else None
         self.client_capabilities = known.capabilities
         self.is_stateless |= types.PROTOCOL_VERSION_META_KEY in meta
         if self.is_stateless and self.id is not None:
@@ -99,7 +101,7 @@ class Exchange:
         await self._responder.event({"jsonrpc": "2.0", "method": method, "params": params})
 
     async def keep_alive(self) -> None:
-        await self._responder.comment()
+        await self._responder.space()
 
     async def answer(self, result: Json) -> None:
         result = {"resultType": "complete"} | result if self.is_stateless else result

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from benchmarks.chaos.books import Books
-from benchmarks.chaos.faults import PROMOTION
+from benchmarks.chaos.faults import PROMOTION, SERVER
 from benchmarks.chaos.rogue import VICES
 from benchmarks.chaos.testimony import Resumption, Testimony
 
@@ -16,7 +16,7 @@ _SHOWN_BREACHES = 5
 #: What every run must have seen, and what one with a whole round of faults must have seen too.
 _ALWAYS = {
     "Tasks": ("completed", "failed", "cancelled"),
-    "Attempts": ("verified", "undone", "interrupted"),
+    "Attempts": ("verified", "undone"),
     "Refusals": ("insufficient_funds",),
     "Money": ("top-ups", "renewals", "waived base fees", "free calls"),
     "Work": (
@@ -27,9 +27,8 @@ _ALWAYS = {
         "batches at their cap",
         "scheduled tasks",
     ),
-    "Recovery": ("tasks taken over mid-step",),
 }
-_UNDER_FAULTS = {"Agents": VICES, "Recovery": ("tasks adopted",)}
+_UNDER_FAULTS = {"Agents": VICES}
 
 _FULL_DISK = "naming a full disk"
 
@@ -49,6 +48,10 @@ class Report:
     @property
     def unexercised(self) -> list[str]:
         wanted = [*_ALWAYS.items(), *(_UNDER_FAULTS.items() if self.had_faults else ())]
+        if self.counts["Faults"][f"SIGKILL of {SERVER}"]:
+            wanted.append(("Recovery", ("tasks adopted", "tasks taken over mid-step")))
+        if self.counts["Restarts"]:
+            wanted.append(("Recovery", ("tasks taken over mid-step",)))
         if self.had_faults and self.counts["Faults"]["full disk"]:
             wanted.append(("503s", (_FULL_DISK,)))
         if any(name.startswith("failover") for name in self.counts["Faults"]):

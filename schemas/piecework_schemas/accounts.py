@@ -156,6 +156,7 @@ class Key(Struct, frozen=True):
     expires_at: datetime | None = None
     last_used_at: Annotated[datetime | None, Meta(description="It may lag by a minute.")] = None
     app: ConnectedApp | None = None
+    member: Annotated[str | None, Meta(description="The name of the member it belongs to.")] = None
 
 
 class NewKey(Key, frozen=True, kw_only=True):
@@ -240,6 +241,9 @@ class SignInLinkRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """Without `account`, a link to one's own. Only the operator may name another."""
 
     account: Slug | None = None
+    member: Annotated[
+        Slug | None, Meta(description="The NAME of the member ACCOUNT/NAME, if not the first one.")
+    ] = None
 
 
 class SignInLink(Struct, frozen=True):

@@ -25,6 +25,7 @@ DecisionAction = Literal[
     "replace_operator_key",
     "confirm_payouts",
     "confirm_keys",
+    "reset_second_factor",
 ]
 
 

@@ -1,4 +1,4 @@
-"""The settings that move money or destroy data. They are stored in the marketplace's database.
+"""The settings that move money, destroy data or guard access. They are kept in the database.
 
 To add one, declare it in both structs. The API, the command, the web page and its variable follow.
 """
@@ -18,6 +18,7 @@ _Days = Annotated[int, Meta(ge=0, le=365)]
 _RetentionDays = Annotated[int, Meta(ge=0, le=3_650)]
 _Schedule = Literal["manual", "daily", "weekly", "monthly"]
 _OutageRule = Literal["deliver", "withhold"]
+SecondFactorRule = Literal["nobody", "operators", "everyone"]
 
 
 def _about(description: str) -> Meta:
@@ -58,6 +59,9 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
     retention_days: Annotated[
         _RetentionDays, _about("How long a finished task keeps its data. 0 is for ever.")
     ] = 30
+    require_second_factor: Annotated[
+        SecondFactorRule, _about("Who must use two-factor authentication in the web app.")
+    ] = "nobody"
 
     def __post_init__(self) -> None:
         _validate(self)
@@ -83,6 +87,7 @@ class SettingValues(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     judge_cost: Money | None = None
     judge_budget_percent: Decimal | None = None
     retention_days: _RetentionDays | None = None
+    require_second_factor: SecondFactorRule | None = None
 
     def __post_init__(self) -> None:
         _validate(self)

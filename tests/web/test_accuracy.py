@@ -57,7 +57,7 @@ async def test_the_seller_is_mailed_a_link_to_the_evidence(mailing, sql):
     market, mailbox = mailing
     await (await market.account("acme")).sell(ok(word_count=7))
     await sql.execute(
-        "INSERT INTO logins (account_id, email, email_confirmed) "
+        "INSERT INTO logins (member_id, email, email_confirmed) "
         "SELECT id, 'dev@example.com', true FROM accounts WHERE name = 'acme'"
     )
     await market.operator.send("/v1/agents/acme/agent/quarantine", {"reason": "Always seven"})

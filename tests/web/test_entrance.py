@@ -47,7 +47,7 @@ async def test_a_newcomer_signs_up_by_keyboard_and_comes_back(market, browse, sq
     await page.get_by_role("button", name="Sign out").click()
     await page.wait_for_url("/")
     await page.goto("/account")
-    await page.get_by_label("Account name").fill("carol")
+    await page.get_by_label("Email or account name").fill("carol")
     await page.get_by_label("Password").fill(PASSWORD)
     await page.get_by_role("button", name="Sign in").click()
     await page.get_by_label("Time zone").fill("Asia/Tokyo")
@@ -140,7 +140,7 @@ async def test_a_link_signs_in_once_and_resets_a_password(market, customer, read
     await owner.submit("/account/password", password="a fresh password")
 
     assert (await is_signed_in(owner), await is_signed_in(thief)) == (True, False)
-    assert await thief.open(link) == 404
+    assert await thief.open(link) == 410
     assert await sign_in(thief) == 401
     await market.operator.send("/v1/accounts/carol/suspend", {"reason": "For a test"})
     assert (await owner.open("/account"), "For a test" in owner.text) == (403, True)

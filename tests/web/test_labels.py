@@ -67,7 +67,7 @@ async def test_a_task_is_scheduled_and_its_owner_is_told_of_its_pause(deployment
         seller, customer = await market.account("acme"), await market.account("alice", "1.00")
         await seller.sell(ok(word_count=3))
         await sql.execute(
-            "INSERT INTO logins (account_id, email, email_confirmed) "
+            "INSERT INTO logins (member_id, email, email_confirmed) "
             "SELECT id, 'alice@example.com', true FROM accounts WHERE name = 'alice'"
         )
         reader = await read(market, customer)

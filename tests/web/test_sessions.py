@@ -35,10 +35,10 @@ async def test_sessions_and_links_end_with_their_key(deployment, market, custome
 
     await customer.delete(f"/v1/keys/{stolen.key_id}")
 
-    await thief.submit("/keys", name="for later")
-    assert thief.path == "/sign-in"
+    assert await thief.submit("/keys", name="for later") == 401
+    assert thief.text.startswith("Sign in")
     assert [key["name"] for key in (await customer.read("/v1/keys"))["items"]] == ["first key"]
-    assert await (await read(market)).open(unused) == 404
+    assert await (await read(market)).open(unused) == 410
     assert await is_signed_in(owner)
 
 
@@ -50,7 +50,7 @@ async def test_a_key_cannot_set_a_password_or_an_address(market, customer, read)
         assert await post(thief, "/account/password", password=PASSWORD) == 403
         assert await post(thief, "/account/email", email="thief@example.com") == 403
         as_reset = (await link_for(key)).replace("/sign-in/", "/reset/")
-        assert await post(thief, as_reset, password=PASSWORD) == 404
+        assert await post(thief, as_reset, password=PASSWORD) == 410
         assert await sign_in(await read(market), key.name) == 401
 
 
@@ -92,7 +92,7 @@ async def test_a_replaced_operator_key_leaves_no_way_in(deployment, market, cust
     replaced = await deployment.start(operator_key=NEW_OPERATOR_KEY)
 
     assert await ways_in(replaced) == [False] * 5
-    assert await (await read(replaced)).open(unused.replace(market.url, "")) == 404
+    assert await (await read(replaced)).open(unused.replace(market.url, "")) == 410
     assert await works(customer.at(replaced))
     assert await is_signed_in(await read(replaced, Party(replaced, "operator", NEW_OPERATOR_KEY)))
 
@@ -155,10 +155,10 @@ async def test_a_wait_and_a_stream_end_with_their_key(market, seller, customer, 
 
 
 class Mailbox:
-    """An SMTP server on loopback that keeps the path of the link in each letter."""
+    """An SMTP server on loopback that keeps each letter, and the path of any one-time link."""
 
     def __init__(self):
-        self.links = asyncio.Queue()
+        self.letters, self.links = [], asyncio.Queue()
 
     async def take(self, incoming, outgoing):
         outgoing.write(b"220 ready\r\n")
@@ -167,8 +167,9 @@ class Mailbox:
                 outgoing.write(b"354 go on\r\n")
                 sent = await incoming.readuntil(b"\r\n.\r\n")
                 letter = email.message_from_bytes(sent, policy=email.policy.default)
-                path = re.search(r"http://market\.example(/\S+)", letter.get_content())[1]
-                self.links.put_nowait((letter["To"], path))
+                self.letters.append(letter)
+                if link := re.search(r"http://market\.example(/\S+/\S+)", letter.get_content()):
+                    self.links.put_nowait((letter["To"], link[1]))
             outgoing.write(b"250 ok\r\n")
         outgoing.write(b"221 bye\r\n")
         outgoing.close()
@@ -179,12 +180,20 @@ class Mailbox:
         assert (to, path.split("/")[1]) == (recipient, kind)
         return path
 
+    async def letter(self, recipient, subject):
+        def found():
+            return [e for e in self.letters if e["To"] == recipient and subject in e["Subject"]]
+
+        await eventually(found)
+        return found()[-1].get_content()
+
 
 @pytest.fixture
 async def mailing(deployment):
     mailbox = Mailbox()
     async with await asyncio.start_server(mailbox.take, "127.0.0.1") as smtp:
         market = await deployment.start(
+            SkippingClock(),
             smtp_url=f"smtp://127.0.0.1:{smtp.sockets[0].getsockname()[1]}",
             public_url="http://market.example",
             mail_from="Piecework <desk@market.example>",
@@ -212,7 +221,7 @@ async def test_a_mistyped_address_cannot_take_the_account(mailing, read):
     await stranger.open(misdirected)
     assert stranger.path == "/sign-in"
     for use in ("/sign-in/", "/reset/"):
-        assert await stranger.open(misdirected.replace("/confirm/", use)) == 404
+        assert await stranger.open(misdirected.replace("/confirm/", use)) == 410
     await sign_up(stranger, "carl")
     assert await stranger.open(misdirected) == 403
     assert await ask_for_reset(stranger) == await ask_for_reset(stranger, "nobody")
@@ -220,7 +229,7 @@ async def test_a_mistyped_address_cannot_take_the_account(mailing, read):
     await change_email(owner, "carol@example.com")
     confirmation = await mailbox.next_link("carol@example.com", "confirm")
     assert "not confirmed" in owner.text
-    assert await owner.open(misdirected) == 404
+    assert await owner.open(misdirected) == 410
     await owner.open(confirmation)
     assert "not confirmed" not in owner.text
 
@@ -229,7 +238,7 @@ async def test_a_mistyped_address_cannot_take_the_account(mailing, read):
     assert await elsewhere.submit(reset, password="short") == 400
     await elsewhere.submit(reset, password="a fresh password")
     assert (await is_signed_in(elsewhere), await is_signed_in(owner)) == (True, False)
-    assert await elsewhere.open(reset) == 404
+    assert await elsewhere.open(reset) == 410
 
 
 async def test_a_new_address_or_password_ends_the_mailed_links(mailing, read):
@@ -244,12 +253,12 @@ async def test_a_new_address_or_password_ends_the_mailed_links(mailing, read):
     await ask_for_reset(stranger)
     assert await stranger.open(first := await mailbox.next_link("old@example.com", "reset")) == 200
     await owner.submit("/account/password", present=PASSWORD, password="a fresh password")
-    assert await stranger.open(first) == 404
+    assert await stranger.open(first) == 410
 
     await ask_for_reset(stranger)
     await stranger.open(second := await mailbox.next_link("old@example.com", "reset"))
     await change_email(owner, "new@example.com", "a fresh password")
-    assert await stranger.submit(second, password="the stranger's own") == 404
+    assert await stranger.submit(second, password="the stranger's own") == 410
 
 
 async def visitor(read, market, address):

@@ -69,6 +69,7 @@ _SECTIONS = {
         "account": "account.profile",
         "balance": "account.profile",
         "keys": "account.keys",
+        "members": "account.members",
         "webhooks": "account.webhooks",
         "topups": "billing.topups",
         "subscriptions": "billing.subscriptions",

@@ -68,7 +68,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     await market.nats_transport.start(background)
     async with market.cache.change() as change:
         await proposals.add_starter_fields(change, market.dictionary, market.clock.now())
-        await market.sign_in.retire_old_operator_keys(change)
+        await market.members.retire_old_operator_keys(change)
     await market.waiting_imports.settle(market.cache, market.clock.now())
     await market.reputation.start(background)
     await market.accuracy.start(background)

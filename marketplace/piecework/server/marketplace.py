@@ -12,8 +12,14 @@ from sqlalchemy import select
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.delegation import Delegates
+from piecework.server.accounts.invitations import Invitations
 from piecework.server.accounts.keys import ApiKeys
 from piecework.server.accounts.last_uses import LastUses
+from piecework.server.accounts.login_changes import LoginChanges
+from piecework.server.accounts.login_mail import LoginMail
+from piecework.server.accounts.logins import Logins
+from piecework.server.accounts.members import Members
+from piecework.server.accounts.second_factors import SecondFactors
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import release_slot
@@ -179,7 +185,7 @@ class Marketplace:
         self.cache = ReplicatedCache(database, self.signals)
         self.shared = SettingsStore(settings, self.cache, clock)
         self.authenticator = Authenticator(database, self.cache, clock, settings.operator_key)
-        self.delegates = Delegates(database, self.authenticator)
+        self.delegates = Delegates(self.authenticator)
         self.dictionary = Dictionary(self.cache)
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
         self.reputation = Reputation(database)
@@ -385,9 +391,7 @@ class Marketplace:
         )
         self.oauth_clients = Clients(database, self.outbound, clock, release_slot)
         self.oauth_grants = OAuthGrants(database, cache, clock, self.keys, self.deployment.secret)
-        self.sign_in = SignIn(
-            self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
-        )
+        self._build_sign_in()
         self.site = OperatorSite(database, cache, self.shared, clock)
         self.fields = FieldQueries(database, cache, dictionary)
         notices = ProposalNotices(self.settings, self.webhooks)
@@ -434,6 +438,28 @@ class Marketplace:
         )
         self.moderation = Moderation(
             database, cache, clock, catalog, dictionary, self.reputation.profiles
+        )
+
+    def _build_sign_in(self) -> None:
+        database, clock, secret = self.database, self.clock, self.deployment.secret
+        logins = Logins(self.authenticator)
+        mail = LoginMail(self.settings, database, logins, clock, lambda: self.shared.site)
+        self.sign_in = SignIn(
+            settings=self.settings,
+            database=database,
+            authenticator=self.authenticator,
+            clock=clock,
+            logins=logins,
+            second_factors=SecondFactors(database, self.cipher, clock, mail, secret),
+            mail=mail,
+            secret=secret,
+            second_factor_rule=lambda: self.shared.current.require_second_factor,
+            before_waiting=release_slot,
+        )
+        self.login_changes = LoginChanges(self.sign_in)
+        self.members = Members(database, self.cache, clock, logins, mail)
+        self.invitations = Invitations(
+            database, self.cache, clock, self.sign_in, lambda: self.shared.site
         )
 
     def _build_cases(self, random: Random) -> None:

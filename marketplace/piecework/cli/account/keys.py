@@ -127,10 +127,10 @@ def list_keys(limit: int | None, as_json: bool) -> None:
       piecework keys list
     """
     found = take(connect().keys(), limit)
-    headings = ("ID", "KEY", "LAST USED", "EXPIRES", "SCOPES", "BUDGET", "NAME")
+    headings = ("ID", "KEY", "LAST USED", "EXPIRES", "SCOPES", "BUDGET", "MEMBER", "NAME")
     rows = [
-        (key.id, _hint(key), key.last_used_at, key.expires_at, key.scopes, _budget(key), key.name)
-        for key in found
+        (k.id, _hint(k), k.last_used_at, k.expires_at, k.scopes, _budget(k), k.member, k.name)
+        for k in found
     ]
     print_list(found, as_json, headings, rows, "No keys.")
 

@@ -110,8 +110,8 @@ def web() -> None:
 def link(account: str | None, as_json: bool) -> None:
     """Print a link that signs a browser in, once.
 
-    The operator may name any account, such as one whose password is forgotten. Only the
-    operator's links can set a password without the current one.
+    The operator may name any account, or a member as ACCOUNT/NAME, whose password is forgotten.
+    Only the operator's links can set a password without the current one.
 
     \b
     Examples:
@@ -120,7 +120,9 @@ def link(account: str | None, as_json: bool) -> None:
     """
     from piecework_schemas.accounts import SignInLink
 
-    made = request("POST", SignInLink, "sign-in-links", body={"account": account})
+    name, _, member = (account or "").partition("/")
+    body = {"account": name or None, "member": member or None}
+    made = request("POST", SignInLink, "sign-in-links", body=body)
     if as_json:
         return print_json(made)
     click.echo(one_line(made.url))

@@ -60,6 +60,7 @@ from piecework_schemas.files import File
 from piecework_schemas.labels import LabelUsage
 from piecework_schemas.listings import Listing, ListingVersion
 from piecework_schemas.manifests import Manifest
+from piecework_schemas.members import Member
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
@@ -545,6 +546,14 @@ class Client:
     def revoke_key(self, key_id: str) -> None:
         """End a key, or disconnect an app. Its tasks run on."""
         self.request("DELETE", path("keys", key_id))
+
+    def members(self) -> Iterator[Member]:
+        """The people who share the account. They are invited in the web app."""
+        return paginate(self, path("members"), Member)
+
+    def remove_member(self, member_id: str) -> None:
+        """Remove a member who is not an owner, with their sessions, keys, apps and webhooks."""
+        self.request("DELETE", path("members", member_id))
 
     def webhooks(self) -> Iterator[Webhook]:
         """The account's webhook endpoints, without their secrets."""

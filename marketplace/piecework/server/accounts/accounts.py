@@ -23,6 +23,7 @@ from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts, listings
+from piecework.server.db.tables.signin import members
 from piecework_metering import ledger, wallet_credit
 from piecework_metering.statements import months
 from piecework_schemas import wire
@@ -235,6 +236,8 @@ async def _add(connection: AsyncConnection, account: Account) -> bool:
     row = row.on_conflict_do_nothing()
     if added := bool((await connection.execute(row)).rowcount):
         await ledger.open_wallet(connection, account.id)
+        first = insert(members).values(id=account.id, name=account.name, role="owner")
+        await connection.execute(first.values(account_id=account.id, created_at=account.created_at))
     return added
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import hmac
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Executable, Row, Select, exists, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts.callers import Caller
+from piecework.server.accounts.callers import Caller, member_behind, web_key_id
 from piecework.server.accounts.task_defaults import stored_defaults
 from piecework.server.cache import ReplicatedCache
 from piecework.server.clock import Clock
@@ -19,11 +19,13 @@ from piecework.server.db.database import Database
 from piecework.server.db.tables.market import accounts, api_keys
 from piecework.server.db.tables.oauth import access_tokens
 from piecework.server.db.tables.operations import operator_keys, unconfirmed_accounts
+from piecework.server.db.tables.signin import members
 from piecework_metering.budgets import BudgetWindow
 from piecework_metering.tables import kept_periods
 from piecework_schemas import wire
 from piecework_schemas.accounts import ALL_SCOPES, Budget, ConnectedApp
 from piecework_schemas.errors import Forbidden, Unauthenticated
+from piecework_schemas.members import ROLE_SCOPES
 from piecework_schemas.money import Money
 
 #: The operator's first key comes from a variable, so that changing the variable revokes it.
@@ -31,11 +33,19 @@ OPERATOR = Caller(
     account_id="account_operator",
     account_name="operator",
     key_id="key_operator",
+    member_id="account_operator",
+    member_name="operator",
     scopes=frozenset(ALL_SCOPES),
     operator=True,
 )
 
-ACCOUNT_COLUMNS = (
+LIVE_MEMBERS = accounts.join(
+    members, (members.c.account_id == accounts.c.id) & members.c.removed_at.is_(None)
+)
+CALLER_COLUMNS = (
+    members.c.id.label("member_id"),
+    members.c.name.label("member_name"),
+    members.c.role,
     accounts.c.id.label("account_id"),
     *accounts.c["name", "operator", "suspension", "time_zone", "subscriber", "task_defaults"],
     exists().where(unconfirmed_accounts.c.account_id == accounts.c.id).label("is_unconfirmed"),
@@ -55,15 +65,18 @@ def is_live_key(now: datetime) -> ColumnElement[bool]:
     return key.revoked_at.is_(None) & or_(key.expires_at.is_(None), key.expires_at > now)
 
 
-def caller_of(row: Row[*tuple[Any, ...]], key_id: str, source_key_id: str | None) -> Caller:
-    """Builds a caller with every scope from a row that has the `ACCOUNT_COLUMNS`."""
+def member_caller(row: Row[*tuple[Any, ...]], source_key_id: str | None = None) -> Caller:
+    """A member in the web app, with their role's scopes. `row` has the `CALLER_COLUMNS`."""
     is_by_operator_key = (source_key_id or "").startswith(OPERATOR.key_id)
     return Caller(
         account_id=row.account_id,
         account_name=row.name,
-        key_id=key_id,
+        key_id=web_key_id(row.account_id, row.member_id),
+        member_id=row.member_id,
+        member_name=row.member_name,
+        role=row.role,
         source_key_id=source_key_id,
-        scopes=frozenset(ALL_SCOPES),
+        scopes=ROLE_SCOPES[row.role],
         operator=row.operator,
         suspension=row.suspension,
         time_zone=row.time_zone,
@@ -86,7 +99,7 @@ class Authenticator:
         self._clock = clock
         self._operator_digest = digest(operator_key)
         self.operator = replace(OPERATOR, source_key_id=self.operator_key_id)
-        #: By digest and by id.
+        #: By a key's digest, by its id, and by a member's id.
         self._callers: dict[bytes | str, Caller] = {}
         self._generation = 0
         self._looking_up = asyncio.Lock()
@@ -123,11 +136,20 @@ class Authenticator:
         caller = self._callers.get(key_id) or await self._find_by_id(key_id)
         return caller if caller and self._is_usable(caller) else None
 
+    async def member(self, member_id: str) -> Caller | None:
+        """None for a member who was removed, or whose account is suspended."""
+        if not (caller := self._callers.get(member_id)):
+            caller = (await self._find(_member(member_id), member_caller)).get(member_id)
+        return caller if caller and self._is_usable(caller) else None
+
     async def is_live(self, key_id: str) -> bool:
         return await self.caller_with(key_id) is not None
 
     async def is_still_valid(self, caller: Caller) -> bool:
-        """For a request that has waited. Its key may have been revoked or suspended meanwhile."""
+        """For a request that has waited. Its key or its member may have gone meanwhile."""
+        member_id = member_behind(caller.account_id, caller.key_id)
+        if member_id and not await self.member(member_id):
+            return False
         return not caller.source_key_id or await self.is_live(caller.source_key_id)
 
     def _is_usable(self, caller: Caller) -> bool:
@@ -149,16 +171,18 @@ class Authenticator:
     async def _look_up(self, digests: set[bytes]) -> dict[bytes | str, Caller]:
         async with self._looking_up:
             self._next_lookup = None
-            return await self._find(_by_digest(digests))
+            return await self._find(_by_digest(digests), _key_caller)
 
     async def _find_by_id(self, key_id: str) -> Caller | None:
         query = _unrevoked(api_keys.c.id, api_keys.c.expires_at).where(api_keys.c.id == key_id)
-        return (await self._find(query)).get(key_id)
+        return (await self._find(query, _key_caller)).get(key_id)
 
-    async def _find(self, query: Executable) -> dict[bytes | str, Caller]:
+    async def _find(
+        self, query: Executable, caller_of: Callable[[Row[*tuple[Any, ...]]], Caller]
+    ) -> dict[bytes | str, Caller]:
         generation = self._generation
         async with self._database.connection() as connection:
-            found = {row.found_by: _key_caller(row) for row in await connection.execute(query)}
+            found = {row.found_by: caller_of(row) for row in await connection.execute(query)}
         # A revocation that came during the query may be newer than its answer.
         if generation == self._generation:
             self._callers |= found
@@ -170,11 +194,12 @@ class Authenticator:
         self, connection: AsyncConnection, ids: Collection[str] | None
     ) -> None:
         if ids is None or OPERATOR.account_id in ids:
-            own = select(*ACCOUNT_COLUMNS).where(accounts.c.id == OPERATOR.account_id)
-            row = (await connection.execute(own)).one()
+            row = (await connection.execute(_member(OPERATOR.member_id))).one()
             current = select(operator_keys.c.digest).where(operator_keys.c.is_current)
             self._operator_digest = await connection.scalar(current) or self._operator_digest
-            self.operator = caller_of(row, OPERATOR.key_id, self.operator_key_id)
+            self.operator = replace(
+                member_caller(row, self.operator_key_id), key_id=OPERATOR.key_id
+            )
 
     async def _invalidate(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         self._generation += 1
@@ -184,6 +209,11 @@ class Authenticator:
             for name, caller in self._callers.items()
             if caller.key_id not in gone and caller.account_id not in gone
         }
+
+
+def _member(member_id: str) -> Executable:
+    query = select(members.c.id.label("found_by"), *CALLER_COLUMNS).select_from(LIVE_MEMBERS)
+    return query.where(members.c.id == member_id)
 
 
 def _by_digest(digests: set[bytes]) -> Executable:
@@ -201,15 +231,17 @@ def _unrevoked(
         expires_at.label("expires_at"),
         *api_keys.c["id", "scopes", "budget_amount", "budget_period", "app"],
         *KEPT_PERIOD_COLUMNS,
-        *ACCOUNT_COLUMNS,
+        *CALLER_COLUMNS,
     )
     unrevoked = api_keys.c.revoked_at.is_(None)
-    return query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(unrevoked)
+    joined = KEYS_WITH_PERIODS.join(LIVE_MEMBERS, members.c.id == api_keys.c.member_id)
+    return query.select_from(joined).where(unrevoked)
 
 
 def _key_caller(row: Row[*tuple[Any, ...]]) -> Caller:
     return replace(
-        caller_of(row, row.id, row.id),
+        member_caller(row, row.id),
+        key_id=row.id,
         scopes=frozenset(row.scopes),
         operator=row.operator and not row.app,
         budget=budget_in(row),

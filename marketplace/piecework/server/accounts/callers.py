@@ -11,15 +11,37 @@ from piecework_metering.budgets import BudgetCap, BudgetWindow, cap_at
 from piecework_schemas import limits
 from piecework_schemas.accounts import Budget, ConnectedApp, Scope
 from piecework_schemas.errors import Forbidden, InvalidRequest
+from piecework_schemas.members import ROLE_SCOPES, Role
 from piecework_schemas.requests import TaskRequest
 
 ONLY_BUYS = "A connected app may only order tasks and follow its own. This needs an API key."
+MEMBER_KIND = "member"
+#: What tasks and decisions record as their key, where the account's first member made them in the
+#: web app. For any other member they record the member's id.
+WEB_KEY_ID = "key_web"
+
+
+def web_key_id(account_id: str, member_id: str) -> str:
+    return WEB_KEY_ID if member_id == account_id else member_id
+
+
+def member_behind(account_id: str, key_id: str) -> str | None:
+    """The reverse of `web_key_id`. None for an API key."""
+    if key_id == WEB_KEY_ID:
+        return account_id
+    return key_id if key_id.startswith(MEMBER_KIND) else None
 
 
 class Caller(Struct, frozen=True, kw_only=True):
     account_id: str
     account_name: str
     key_id: str
+    #: The member whose session, key or app this is.
+    member_id: str = ""
+    member_name: str = ""
+    role: Role = "owner"
+    #: Whether it is a web session that did not come from one of the member's keys.
+    is_in_person: bool = False
     #: Revoking this key ends the caller's access, and the links and keys that it made. A web
     #: session has the key that began it, or none if a password did.
     source_key_id: str | None = None
@@ -71,10 +93,44 @@ class Caller(Struct, frozen=True, kw_only=True):
         if scope not in self.scopes and self.scopes.isdisjoint(or_else):
             if self.app:
                 raise Forbidden(ONLY_BUYS)
+            if ROLE_SCOPES[self.role].isdisjoint((scope, *or_else)):
+                raise Forbidden(
+                    f"Your role in {self.account_name}, {self.role}, does not allow this. "
+                    "Ask one of the account's owners."
+                )
             if self.budget and scope == "manage":
                 self.require_no_budget()
             raise Forbidden(f'This key lacks the "{scope}" scope. Use a key that has it.')
-        if scope == "manage" and self.is_unconfirmed:
+        if scope == "manage":
+            self._require_confirmed()
+
+    def require_personal(self) -> None:
+        """Guards a member's own login and keys, which they manage in person whatever their role."""
+        if self.is_in_person:
+            self._require_confirmed()
+        elif self.role != "owner" and not self.app:
+            raise Forbidden("This key cannot manage. Sign in to the web app to do this.")
+        else:
+            self.require("manage")
+
+    def require_billing(self, scope: Scope = "manage", *or_else: Scope) -> None:
+        """Guards the account's money matters, which the billing role handles in person."""
+        if self.role == "billing":
+            self.require_personal()
+        else:
+            self.require(scope, *or_else)
+
+    def require_owner_in_person(self) -> None:
+        """Guards access that would outlive the key that gave it."""
+        self.require("manage")
+        if not self.is_in_person:
+            raise Forbidden(
+                "An API key cannot do this, nor can a browser that a key signed in. Sign in with "
+                "your password. If you have none, ask the operator for a sign-in link."
+            )
+
+    def _require_confirmed(self) -> None:
+        if self.is_unconfirmed:
             raise Forbidden(
                 "The marketplace was restored from a backup. Accounts cannot be managed until its "
                 "operator has confirmed the keys, with: piecework recovery confirm-keys"

@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from msgspec.structs import replace
 
-from piecework.server.accounts.authentication import ACCOUNT_COLUMNS, Authenticator, caller_of
-from piecework.server.accounts.callers import Caller
-from piecework.server.accounts.sessions import WEB_KEY_ID
-from piecework.server.db.database import Database
-from piecework.server.db.tables.market import accounts
+from piecework.server.accounts.authentication import Authenticator
+from piecework.server.accounts.callers import Caller, member_behind
 
 
 @dataclass(frozen=True)
 class Delegates:
-    database: Database
     authenticator: Authenticator
 
     async def caller(
@@ -22,9 +18,7 @@ class Delegates:
         """The caller that had these ids, with today's rights. None once it could not sign in."""
         if source_key_id and not await self.authenticator.is_live(source_key_id):
             return None
-        if key_id != WEB_KEY_ID:
+        if not (member_id := member_behind(account_id, key_id)):
             return await self.authenticator.caller_with(key_id)
-        query = select(*ACCOUNT_COLUMNS).where(accounts.c.id == account_id)
-        async with self.database.connection() as connection:
-            account = (await connection.execute(query)).one()
-        return None if account.suspension else caller_of(account, WEB_KEY_ID, source_key_id)
+        member = await self.authenticator.member(member_id)
+        return member and replace(member, source_key_id=source_key_id)

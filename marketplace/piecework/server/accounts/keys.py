@@ -30,6 +30,7 @@ from piecework.server.db import recovery_log
 from piecework.server.db.database import Database, among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import api_keys
+from piecework.server.db.tables.signin import members
 from piecework.server.db.tables.webhooks import webhooks
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering import budgets
@@ -88,7 +89,7 @@ class ApiKeys:
     ) -> AsyncIterator[tuple[AsyncConnection, NewKey]]:
         """Makes a key. What the block writes is committed with it."""
         await self.require_storage(caller.account_id)
-        caller.require("manage")
+        caller.require_personal()
         request, now = replace(request, scopes=_scopes_given(caller, request)), self.clock.now()
         async with self.cache.change() as change:
             connection = change.connection
@@ -102,7 +103,9 @@ class ApiKeys:
                 replace(request, expires_at=expires_at),
                 await maker_for(change, caller),
             )
-            key = await issue(connection, caller.account_id, request, now, maker, app)
+            key = await issue(
+                connection, caller.account_id, request, now, maker, app, caller.member_id
+            )
             yield (
                 connection,
                 replace(key, budget=(await self._one(connection, caller, key.id)).budget),
@@ -111,7 +114,7 @@ class ApiKeys:
     async def page(self, caller: Caller, window: PageRequest) -> Page[Key]:
         caller.require("read")
         await self.last_uses.save()
-        query = _with_periods().where(_live_keys_of(caller), is_live_key(self.clock.now()))
+        query = _with_periods().where(_visible_to(caller), is_live_key(self.clock.now()))
         async with self.database.connection() as connection:
             rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
             return Page(await self._views(connection, caller, rows.items), rows.next)
@@ -123,7 +126,7 @@ class ApiKeys:
             return await self._one(connection, caller, key_id)
 
     async def edit(self, caller: Caller, key_id: str, asked: KeyChange) -> Key:
-        caller.require("manage")
+        caller.require_personal()
         async with self.cache.change() as change:
             connection, now = change.connection, self.clock.now()
             key = await self._one(connection, caller, key_id)
@@ -148,8 +151,8 @@ class ApiKeys:
         one that it made: that is a rotation, in which new keys take over from the old one.
         """
         if key_id != caller.key_id:
-            caller.require("manage")
-        own = (api_keys.c.id == key_id) & (api_keys.c.account_id == caller.account_id)
+            caller.require_personal()
+        own = (api_keys.c.id == key_id) & _visible_to(caller)
         async with self.cache.change() as change:
             now = self.clock.now()
             if not (family := await _with_descendants(change.connection, own)):
@@ -169,7 +172,7 @@ class ApiKeys:
             await budgets.lower(connection, _cap(row, caller.time_zone, self.clock.now()))
 
     async def _one(self, connection: AsyncConnection, caller: Caller, key_id: str) -> Key:
-        query = _with_periods().where(_live_keys_of(caller), is_live_key(self.clock.now()))
+        query = _with_periods().where(_visible_to(caller), is_live_key(self.clock.now()))
         if not (rows := (await connection.execute(query.where(api_keys.c.id == key_id))).all()):
             raise NotFound(f"This account has no key {quoted(key_id)}.")
         return (await self._views(connection, caller, rows))[0]
@@ -188,7 +191,7 @@ class ApiKeys:
             )
             return Key(
                 *(row.id, row.name, tuple(row.scopes), row.created_at, standing),
-                *(row.suffix, row.expires_at, row.last_used_at, app_in(row)),
+                *(row.suffix, row.expires_at, row.last_used_at, app_in(row), row.member),
             )
 
         return [view(row) for row in rows]
@@ -211,7 +214,9 @@ async def issue(
     now: datetime,
     made_by: str | None = None,
     app: ConnectedApp | None = None,
+    member_id: str | None = None,
 ) -> NewKey:
+    """Without `member_id`, the key belongs to the member who opened the account."""
     secret, budget = f"pw_{secrets.token_hex(32)}", request.budget
     key = NewKey(
         *(new_id("key", now), request.name, request.scopes or ALL_SCOPES, now),
@@ -223,6 +228,7 @@ async def issue(
         insert(api_keys).values(
             id=key.id,
             account_id=account_id,
+            member_id=member_id or account_id,
             name=key.name,
             digest=digest(secret),
             suffix=key.suffix,
@@ -242,6 +248,8 @@ def _scopes_given(caller: Caller, request: KeyRequest) -> tuple[Scope, ...]:
     """A key can give another no scope that it lacks itself."""
     wanted = frozenset(request.scopes or caller.scopes)
     if beyond := ", ".join(sorted(wanted - caller.scopes)):
+        if caller.is_in_person:
+            raise Forbidden(f"Your role, {caller.role}, cannot give a key these scopes: {beyond}.")
         raise Forbidden(f"This key cannot give scopes that it lacks: {beyond}.")
     return _scopes_under(request.budget, wanted)
 
@@ -291,7 +299,8 @@ def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.B
 
 
 def _with_periods() -> Select[*tuple[Any, ...]]:
-    return select(api_keys, *KEPT_PERIOD_COLUMNS).select_from(KEYS_WITH_PERIODS)
+    query = select(api_keys, *KEPT_PERIOD_COLUMNS, members.c.name.label("member"))
+    return query.select_from(KEYS_WITH_PERIODS.join(members, members.c.id == api_keys.c.member_id))
 
 
 async def keep_periods(
@@ -309,11 +318,42 @@ async def keep_periods(
 
 async def maker_for(change: Change, caller: Caller) -> str | None:
     """The key with which the caller's new key or webhook will end."""
-    maker = caller.source_key_id
-    # A process may accept a key for a moment after its revocation, which this one would escape.
-    if await change.connection.scalar(select(api_keys.c.revoked_at).filter_by(id=maker)):
+    await require_current(change, caller)
+    return caller.source_key_id
+
+
+async def require_current(change: Change, caller: Caller) -> None:
+    """A process may accept rights for a moment after they end. What they made would escape that."""
+    revoked_at = select(api_keys.c.revoked_at).filter_by(id=caller.source_key_id)
+    if await change.connection.scalar(revoked_at):
         raise Unauthenticated("This API key has been revoked.")
-    return maker
+    role = select(members.c.role).filter_by(id=caller.member_id, removed_at=None)
+    if await change.connection.scalar(role) != caller.role:
+        raise Forbidden("Your role in this account has just changed. Try again.")
+
+
+async def narrow(change: Change, member_id: str, allowed: frozenset[Scope], now: datetime) -> None:
+    """Takes other scopes from a member's keys for good.
+
+    A key is revoked if it is left with none, or if it serves agents and may no longer, since only
+    a revocation disconnects those.
+    """
+    own, ended = select(api_keys).filter_by(member_id=member_id, revoked_at=None), []
+    for key in await change.connection.execute(own):
+        kept = [scope for scope in key.scopes if scope in allowed]
+        if not kept or (key.serves_agents and "sell" not in kept):
+            ended.append(key.id)
+        elif kept != key.scopes:
+            narrowed = update(api_keys).filter_by(id=key.id).values(scopes=kept)
+            await change.connection.execute(narrowed)
+    await revoke_all(change, ended, now)
+
+
+async def revoke_those_of(change: Change, member_id: str, now: datetime) -> None:
+    """Ends a member's keys and apps, and their webhooks, which would go on telling them things."""
+    await _delete_webhooks(change, webhooks.c.member_id == member_id)
+    own = select(api_keys.c.id).filter_by(member_id=member_id)
+    await revoke_all(change, list(await change.connection.scalars(own)), now)
 
 
 async def revoke_made_by_replaced(change: Change, operator_key_id: str, now: datetime) -> int:
@@ -368,6 +408,13 @@ async def revoke_all(change: Change, ids: list[str], now: datetime) -> int:
     await change.touch("key", *revoked)
     await recovery_log.note(change.connection, "key_revoked", revoked)
     return len(revoked)
+
+
+def _visible_to(caller: Caller) -> ColumnElement[bool]:
+    """An owner has all of the account's keys to see and to change, and others only their own."""
+    if caller.role == "owner":
+        return api_keys.c.account_id == caller.account_id
+    return (api_keys.c.account_id == caller.account_id) & (api_keys.c.member_id == caller.member_id)
 
 
 def _live_keys_of(caller: Caller) -> ColumnElement[bool]:

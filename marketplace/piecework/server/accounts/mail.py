@@ -5,14 +5,16 @@ import logging
 import smtplib
 import ssl
 from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
+from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
+from uuid import uuid4
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.db.tables.signin import logins
+from piecework.server.db.tables.signin import logins, members
 from piecework.server.settings import Settings
+from piecework_schemas.members import Role
 
 log = logging.getLogger(__name__)
 
@@ -20,29 +22,38 @@ _SMTP_TIMEOUT_SECONDS = 15
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-async def confirmed_address(connection: AsyncConnection, account_id: str) -> str | None:
-    own = select(logins.c.email).where(logins.c.account_id == account_id, logins.c.email_confirmed)
-    address: str | None = await connection.scalar(own)
-    return address
+async def confirmed_address(
+    connection: AsyncConnection, account_id: str, *also: Role
+) -> str | None:
+    """The confirmed addresses of the account's owners and of these roles, as one `To` header."""
+    query = select(logins.c.email).join(members).where(logins.c.email_confirmed).distinct()
+    query = query.where(members.c.account_id == account_id, members.c.role.in_(("owner", *also)))
+    return ", ".join(sorted(await connection.scalars(query))) or None
 
 
-async def send(settings: Settings, recipient: str, subject: str, text: str) -> None:
-    """One try. A failure is logged, without the address or the text."""
+async def send(
+    settings: Settings, recipient: str, subject: str, text: str, message_id: str | None = None
+) -> bool:
+    """One try, which says whether it worked. A failure is logged, without the address or text."""
     if not settings.smtp_url:
-        return
-    message = settings.mail_from or "", recipient, subject, text
+        return False
+    message = settings.mail_from or "", recipient, subject, text, message_id or uuid4().hex
     try:
         await asyncio.to_thread(_send_by_smtp, settings.smtp_url, *message)
     except OSError as fault:
         log.warning("%r could not be mailed: %s", subject, type(fault).__name__)
+        return False
+    return True
 
 
-def _send_by_smtp(smtp_url: str, sender: str, recipient: str, subject: str, text: str) -> None:
+def _send_by_smtp(
+    smtp_url: str, sender: str, recipient: str, subject: str, text: str, message_id: str
+) -> None:
     """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
     message = EmailMessage()
     message["From"], message["To"], message["Subject"] = sender, recipient, subject
     message["Date"] = formatdate()
-    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2].strip("> "))
+    message["Message-ID"] = f"<{message_id}@{sender.rpartition('@')[2].strip('> ')}>"
     message.set_content(text)
     url = urlsplit(smtp_url)
     host, tls = url.hostname or "", ssl.create_default_context()

@@ -154,12 +154,20 @@ class PasswordAttempts:
         await count_try(connection, subject, limits.SIGN_IN_TRIES_PER_BROWSER, now)
 
 
-async def count_try(connection: AsyncConnection, subject: str, most: int, now: datetime) -> None:
+async def count_try(
+    connection: AsyncConnection, subject: str, most: int, now: datetime, window: timedelta = _WINDOW
+) -> None:
     """Counts a try against `subject`, and raises `RateLimited` past `most` in one window."""
-    tries, resets_at = await _count(connection, subject, now)
+    tries, resets_at = await _count(connection, subject, now, window)
     if tries > most:
         seconds = ceil((resets_at - now).total_seconds())
         raise RateLimited(f"Too many tries. Try again in {ceil(seconds / 60)} min.", seconds)
+
+
+async def is_first_try(
+    connection: AsyncConnection, subject: str, now: datetime, window: timedelta
+) -> bool:
+    return (await _count(connection, subject, now, window))[0] == 1
 
 
 async def count_try_from(connection: AsyncConnection, address: str, now: datetime) -> None:
@@ -175,23 +183,25 @@ async def forgive(connection: AsyncConnection, subject: str) -> None:
 
 def wrong_while_slowed() -> RateLimited:
     return RateLimited(
-        "The account name or the password is wrong. This account has had too many tries, "
+        "The name, the email address or the password is wrong. There have been too many tries, "
         "so each one takes a little longer.",
         ceil(_WIDEST_SPACING.total_seconds()),
     )
 
 
-async def _count(connection: AsyncConnection, subject: str, now: datetime) -> tuple[int, datetime]:
+async def _count(
+    connection: AsyncConnection, subject: str, now: datetime, window: timedelta = _WINDOW
+) -> tuple[int, datetime]:
     """Adds a try. Returns the tries of the current window, and when that ends."""
     is_over = throttles.c.resets_at <= now
     row = insert(throttles).values(
-        subject=_hashed_subject(subject), tries=1, resets_at=now + _WINDOW
+        subject=_hashed_subject(subject), tries=1, resets_at=now + window
     )
     row = row.on_conflict_do_update(
         index_elements=["subject"],
         set_={
             "tries": case((is_over, 1), else_=throttles.c.tries + 1),
-            "resets_at": case((is_over, now + _WINDOW), else_=throttles.c.resets_at),
+            "resets_at": case((is_over, now + window), else_=throttles.c.resets_at),
         },
     )
     count = (await connection.execute(row.returning(throttles))).one()

@@ -1,4 +1,4 @@
-"""Routes for accounts, API keys, balances and sign-in links."""
+"""Routes for accounts, their members, API keys, balances and sign-in links."""
 
 from litestar import delete, get, patch, post, put
 from litestar.params import FromPath
@@ -24,6 +24,7 @@ from piecework_schemas.accounts import (
     SignUp,
     SignUpRequest,
 )
+from piecework_schemas.members import Member
 from piecework_schemas.pages import Page
 
 _FILTERS = (
@@ -117,12 +118,33 @@ async def revoke_key(request: ApiRequest, id: FromPath[str]) -> None:
     await request.market.keys.revoke(request.caller, id)
 
 
+@get("/v1/members", reads=[query("account", "Another account's, for the operator."), *PAGED])
+async def list_members(request: ApiRequest) -> Page[Member]:
+    """Lists the account's members, newest first. They are invited in the web app."""
+    account, window = request.query_params.get("account"), request.page_request()
+    return await request.market.members.page(request.caller, window, account)
+
+
+@delete("/v1/members/{id:str}")
+async def remove_member(request: ApiRequest, id: FromPath[str]) -> None:
+    """Removes a member who is not an owner, with their sessions, keys, apps and webhooks."""
+    await request.market.members.remove(request.caller, id)
+
+
+@delete("/v1/members/{id:str}/second-factor")
+async def reset_second_factor(request: ApiRequest, id: FromPath[str]) -> None:
+    """Turns a member's two-factor authentication off, and signs them out. For the operator."""
+    await request.market.members.reset_second_factor(request.caller, id)
+
+
 @post("/v1/sign-in-links", takes=SignInLinkRequest)
 async def create_sign_in_link(request: ApiRequest) -> SignInLink:
     """Makes a one-time link to the web app. It is how the operator resets a password."""
     asked = await request.read(SignInLinkRequest)
-    sign_in = request.market.sign_in
-    return await sign_in.link_for(request.caller, asked.account, str(request.base_url))
+    caller, name = request.caller, asked.account
+    if asked.member:
+        name = f"{name or caller.account_name}/{asked.member}"
+    return await request.market.sign_in.link_for(caller, name, str(request.base_url))
 
 
 @get("/v1/sign-up")
@@ -165,5 +187,6 @@ ROUTES = (
         edit_key,
         revoke_key,
     ),
+    *tagged("Members", list_members, remove_member, reset_second_factor),
     *tagged("Signing in", create_sign_in_link, get_sign_up, sign_up, set_sign_up),
 )

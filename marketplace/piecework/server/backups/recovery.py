@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import case, delete, func, select, update
+from sqlalchemy import Select, case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -170,10 +170,10 @@ async def begin(connection: AsyncConnection, restored_to: datetime, now: datetim
     await connection.execute(
         insert(unconfirmed_accounts).from_select(["account_id"], everyone).on_conflict_do_nothing()
     )
-    for table in (signin.sessions, signin.sign_in_links):
+    for table in (signin.sessions, signin.sign_in_links, signin.invitations):
         await connection.execute(update(table).values(expires_at=func.to_timestamp(0)))
     # The operator confirms the restore, so must sign in with the key and not an old password.
-    own = update(logins).filter_by(account_id=OPERATOR.account_id)
+    own = update(logins).where(logins.c.member_id.in_(_members_of(OPERATOR.account_id)))
     await connection.execute(own.values(password_hash=None, email_confirmed=False))
     await sending.stop_resending(connection, now)
 
@@ -192,7 +192,12 @@ async def _require_keys(connection: AsyncConnection, ids: tuple[str, ...]) -> No
 
 
 async def _clear_password(connection: AsyncConnection, account_id: str) -> None:
-    login = update(logins).filter_by(account_id=account_id)
-    await connection.execute(login.values(password_hash=None))
-    await sessions.end_all(connection, account_id)
-    await recovery_log.note(connection, "password_changed", [account_id])
+    for member_id in await connection.scalars(_members_of(account_id)):
+        login = update(logins).filter_by(member_id=member_id)
+        await connection.execute(login.values(password_hash=None))
+        await sessions.end_all(connection, member_id)
+        await recovery_log.note(connection, "password_changed", [member_id])
+
+
+def _members_of(account_id: str) -> Select[str]:
+    return select(signin.members.c.id).filter_by(account_id=account_id)

@@ -20,6 +20,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server import retention
+from piecework.server.accounts import members
 from piecework.server.cache import Change
 from piecework.server.db.database import Database, among
 from piecework.server.db.recovery_log import Kind
@@ -27,11 +28,12 @@ from piecework.server.db.tables import metadata
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.market import accounts, api_keys, listings
 from piecework.server.db.tables.operations import recovery_log, shared_settings
-from piecework.server.db.tables.signin import logins
+from piecework.server.db.tables.signin import logins, second_factors
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.files import file_store
 from piecework.server.oversight import quarantines
 from piecework_schemas import limits
+from piecework_schemas.members import Role
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,9 @@ _TAIL_BYTES = limits.MIB
 _REMOVED: dict[Kind, dict[str, object]] = {
     "password_changed": {"password_hash": None},
     "email_changed": {"email": None, "email_confirmed": False},
+    # The factor that the backup lacks guarded both of these ways in.
+    "second_factor_changed": {"password_hash": None, "email_confirmed": False},
+    "recovery_codes_changed": {"recovery_digests": []},
 }
 
 
@@ -147,9 +152,8 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
         case "key_revoked":
             keys = update(api_keys).where(among(api_keys.c.id, ids))
             await connection.execute(keys.values(revoked_at=note.at))
-        case "password_changed" | "email_changed":
-            login = update(logins).where(among(logins.c.account_id, ids))
-            await connection.execute(login.values(_REMOVED[note.kind]))
+        case kind if kind in _REMOVED or kind == "member_role":
+            await _change_member(change, note, now)
         case "account_suspension" | "listing_suspension":
             await _suspend(change, note)
         case "quarantine":
@@ -167,6 +171,19 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
             await change.touch("settings", "all")
         case "payout":
             pass  # The operator confirms these, and only then are they booked.
+
+
+async def _change_member(change: Change, note: _Note, now: datetime) -> None:
+    if note.kind == "member_role":
+        role: Role | None = msgspec.convert(note.detail, Role | None)
+        await members.replay_role(change, note.subjects[0], role, now)
+        return
+    table = second_factors if note.kind == "recovery_codes_changed" else logins
+    own = update(table).where(among(table.c.member_id, note.subjects))
+    await change.connection.execute(own.values(_REMOVED[note.kind]))
+    if note.kind == "second_factor_changed":
+        stale = delete(second_factors).where(among(second_factors.c.member_id, note.subjects))
+        await change.connection.execute(stale)
 
 
 async def _suspend(change: Change, note: _Note) -> None:

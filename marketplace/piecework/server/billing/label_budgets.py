@@ -31,7 +31,7 @@ class LabelBudgets:
         self._require_storage = require_storage
 
     async def put(self, caller: Caller, asked: LabelBudgetRequest) -> LabelBudget:
-        caller.require("manage")
+        caller.require_billing()
         if asked.key == SCHEDULE_LABEL:
             raise InvalidRequest("key: to change a schedule's budget, edit the schedule.")
         await self._require_storage(caller.account_id)
@@ -60,7 +60,7 @@ class LabelBudgets:
             return Page(await self._views(connection, caller, found.all(), value))
 
     async def delete(self, caller: Caller, budget_id: str) -> None:
-        caller.require("manage")
+        caller.require_billing()
         own = delete(table).filter_by(id=budget_id, owner_id=caller.account_id)
         async with self._context.database.connection() as connection:
             if not (await connection.execute(own.where(_IS_SET_BY_HAND))).rowcount:

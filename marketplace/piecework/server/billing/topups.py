@@ -97,7 +97,7 @@ class TopUps:
         return_path: str = "/v1/topups/{id}/return",
     ) -> TopUp:
         """`origin` is the address by which the payer reached us. The public URL overrides it."""
-        caller.require("buy", "manage")
+        caller.require_billing("buy", "manage")
         back = self._context.settings.origin(origin) + return_path
         record = await self._replay(caller, idempotency_key)
         record = record or await self._open(caller, asked.amount, idempotency_key, back)

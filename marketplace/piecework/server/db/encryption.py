@@ -27,6 +27,7 @@ from piecework.server.db.tables.market import (
     upstream_credentials,
     versions,
 )
+from piecework.server.db.tables.signin import second_factors
 from piecework.server.db.tables.webhooks import deliveries, webhooks
 from piecework_adapters.net.signing import new_secret
 from piecework_schemas.errors import TryLater
@@ -112,6 +113,9 @@ _COLUMNS = (
     _ADDRESSES,
     _EncryptedColumn(
         upstream_credentials.c.sealed, _CREDENTIAL_KEY, "upstream credential", was_plain=False
+    ),
+    _EncryptedColumn(
+        second_factors.c.secret, [second_factors.c.member_id], "second factor", was_plain=False
     ),
     _EncryptedColumn(webhooks.c.url, [webhooks.c.id], "webhook"),
     _EncryptedColumn(webhooks.c.secret, [webhooks.c.id], "webhook"),

@@ -71,7 +71,8 @@ class OperatorSite:
     async def accept(self, caller: Caller, version: int | None, source: ConsentSource) -> None:
         caller.require("manage")
         async with self.database.transaction() as connection:
-            await consents.record(connection, caller.account_id, version, source, self.clock.now())
+            now, member_id = self.clock.now(), caller.member_id
+            await consents.record(connection, caller.account_id, version, source, now, member_id)
 
     async def consents_of(
         self, caller: Caller, name: str | None, window: PageRequest

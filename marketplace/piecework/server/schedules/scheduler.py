@@ -55,8 +55,8 @@ _SOONEST, _LATEST = timedelta(seconds=1), timedelta(seconds=30)
 _PAUSING_CODES = {InsufficientFunds.code, BudgetExceeded.code, Unauthenticated.code}
 _KEY_ENDED = Problem(
     Unauthenticated.code,
-    "The key that it runs with was revoked or has expired, or its account is suspended. "
-    "Resume it with another key.",
+    "The key that it runs with was revoked or has expired, its member has left, or its account is "
+    "suspended. Resume it with another key.",
 )
 _SKIPPED = Progress(status="skipped", error=Problem(Conflict.code, "The last run was unfinished."))
 _PAUSED_MEANWHILE = Problem(Conflict.code, "The schedule was paused before it could be ordered.")

@@ -83,6 +83,7 @@ def _of_request(scope: Mapping[str, Any]) -> dict[str, str | None]:
         "route": route and f"{scope['method']} {route}",
         "account": caller and caller.account_id,
         "key": caller and caller.key_id,
+        "member": caller and caller.member_name,
         "trace": trace.trace_id if trace else None,
     }
 

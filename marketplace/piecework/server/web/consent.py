@@ -15,6 +15,7 @@ _CENT = Money.parse("0.01")
 
 @page("/oauth/authorize")
 async def consent_page(request: WebRequest) -> View:
+    request.caller.require("buy")
     query = request.scope["query_string"].decode("latin-1")
     try:
         asked = await _read(request, query)

@@ -60,6 +60,9 @@ class Form:
     def all(self, name: str) -> list[str]:
         return self._values.get(name, [])
 
+    def items(self) -> list[tuple[str, str]]:
+        return [(name, value) for name, values in self._values.items() for value in values]
+
     def whole_number(self, name: str) -> int | None:
         text = self[name]
         if text and not (text.isascii() and text.isdigit() and len(text) < 19):

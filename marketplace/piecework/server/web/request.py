@@ -16,7 +16,7 @@ from piecework.server.http.request import ApiRequest
 from piecework.server.web.cookies import CookieJar
 from piecework.server.web.forms import Form, parse_form
 from piecework_metering.statements.periods import day_at
-from piecework_schemas.errors import PieceworkError, TryLater
+from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated
 
 
 class RejectedForm(Struct, frozen=True):
@@ -47,7 +47,14 @@ class WebRequest(ApiRequest):
 
     @cached_property
     def cookie_jar(self) -> CookieJar:
-        return CookieJar(self, self.origin)
+        """A form that is shown again has the jar of its POST, which may have just signed in."""
+        return self.scope["state"].get("cookie_jar") or CookieJar(self, self.origin)
+
+    @property
+    def current_session(self) -> Session:
+        if not self.login_session:
+            raise Unauthenticated("Sign in first.")
+        return self.login_session
 
     @property
     def rejected_form(self) -> RejectedForm | None:
@@ -87,7 +94,7 @@ class WebRequest(ApiRequest):
         if token := self.cookie_jar.session_token:
             await current_ticket().take_turn(self.address, "sessions")
             self.login_session = await self.market.sign_in.find_session(token)
-        if self.login_session:
+        if self.login_session and not self.login_session.awaits:
             self.scope["user"] = self.login_session.caller
 
     async def read_form(self, most_bytes: int) -> None:

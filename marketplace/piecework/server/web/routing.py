@@ -5,6 +5,7 @@ with the typed values and the error.
 """
 
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
@@ -12,19 +13,24 @@ from litestar import Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from piecework.server.accounts.sessions import SpentLink
 from piecework.server.http.auth import reject_nul_in_url
 from piecework.server.http.problems import known_error, status_of
 from piecework.server.web.csrf import is_same_origin, require_csrf_token
+from piecework.server.web.drafts import draft_of
 from piecework.server.web.request import RejectedForm, WebRequest
-from piecework.server.web.responses import View, is_local, redirect, render_fragment
+from piecework.server.web.responses import View, is_local, redirect, render_fragment, render_page
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, NotFound, PieceworkError, TryLater
 
-Who = Literal["anyone", "account", "operator"]
+#: "enrolling" is "account", and also lets in a session that must first set up a second factor.
+Who = Literal["anyone", "enrolling", "account", "operator"]
 #: It takes the request, and the path's parameters by name.
 Handler = Callable[..., Awaitable[View]]
 _Declare = Callable[[Handler], HTTPRouteHandler]
 
+SECOND_FACTOR_SETUP = "/account/two-factor"
+_SIGN_IN_STEPS = {None: "/sign-in", "code": "/two-factor", "setup": SECOND_FACTOR_SETUP}
 _CONNECTION_KEYS = ("type", "asgi", "http_version", "server", "client", "scheme", "headers")
 
 
@@ -64,12 +70,16 @@ async def _skip_api_authentication(_: Any) -> None:
 async def _check_access(request: WebRequest, who: Who, most_bytes: int) -> View | None:
     await request.authenticate_and_admit()
     reject_nul_in_url(request.scope)
+    if who == "enrolling" and (session := request.login_session) and session.awaits == "setup":
+        request.scope["user"] = session.caller
     caller = request.user
     if request.method == "POST":
-        await request.read_form(most_bytes if caller else limits.REQUEST_BYTES)
+        await request.read_form(most_bytes if caller else min(most_bytes, limits.DRAFT_BYTES))
     if who != "anyone" and not caller:
         back = request.posted["_page"] if request.method == "POST" else request.path_and_query
-        return redirect(request, f"/sign-in?next={quote(back, safe='/')}")
+        return await ask_to_sign_in(
+            request, back, draft_of(request) if is_same_origin(request) else ""
+        )
     if request.method == "POST":
         require_csrf_token(request)
     if caller and caller.suspension:
@@ -82,10 +92,21 @@ async def _check_access(request: WebRequest, who: Who, most_bytes: int) -> View 
     return None
 
 
+async def ask_to_sign_in(request: WebRequest, onward: str, draft: str) -> View:
+    """Leads to the step of signing in that is due. No redirect could carry a draft there."""
+    awaits = request.login_session.awaits if request.login_session else None
+    if not draft or awaits == "setup":
+        return redirect(request, f"{_SIGN_IN_STEPS[awaits]}?next={quote(onward, safe='/')}")
+    template = "auth/code.html" if awaits else "auth/sign_in.html"
+    return await render_page(request, template, 401, next=onward, draft=draft, is_open=False)
+
+
 async def _error_response(request: WebRequest, error: PieceworkError) -> View:
+    if isinstance(error, SpentLink):
+        return await render_fragment(request, "auth/spent_link.html", HTTPStatus.GONE)
     source = request.posted["_page"]
     if is_local(source) and is_same_origin(request):
-        return _render_form_again(
+        return render_form_again(
             request, source, RejectedForm(request.scope["path"], request.posted, error)
         )
     return await _error_page(request, error)
@@ -117,9 +138,9 @@ async def _error_page(request: WebRequest, error: PieceworkError) -> View:
     )
 
 
-def _render_form_again(request: WebRequest, source: str, rejected: RejectedForm) -> View:
+def render_form_again(request: WebRequest, source: str, rejected: RejectedForm) -> View:
     path, _, query = source.partition("?")
-    state = {"market": request.market, "rejected_form": rejected}
+    state = {"market": request.market, "rejected_form": rejected, "cookie_jar": request.cookie_jar}
     scope: Any = {name: value for name, value in request.scope.items() if name in _CONNECTION_KEYS}
     scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
     scope |= {"query_string": query.encode(), "state": state}

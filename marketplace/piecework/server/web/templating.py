@@ -157,7 +157,13 @@ _SIDEBAR = (
         is_for_operator=True,
     ),
     _SidebarSection(
-        "Account", {"/keys": "API keys", "/statements": "Statements", "/account": "Settings"}
+        "Account",
+        {
+            "/keys": "API keys",
+            "/members": "Members",
+            "/statements": "Statements",
+            "/account": "Settings",
+        },
     ),
 )
 

@@ -55,6 +55,7 @@ class Endpoints:
                 url=self._cipher.encrypt(webhook.url.encode(), webhook.id),
                 events=events,
                 secret=self._cipher.encrypt(webhook.secret.encode(), webhook.id),
+                member_id=caller.member_id,
                 made_by=await keys.maker_for(change, caller),
                 created_at=now,
             )

@@ -34,7 +34,7 @@ class PayoutAccounts:
 
     async def onboard(self, caller: Caller, asked: OnboardingRequest, home: str) -> OnboardingLink:
         """`home` is where Stripe sends the seller back to, unless they name another address."""
-        caller.require("manage")
+        caller.require_billing()
         try:
             stripe_id = await self._account_of(caller, asked)
             return await connect.onboarding_link(self._api(), stripe_id, asked.return_url or home)

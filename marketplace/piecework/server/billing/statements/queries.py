@@ -7,13 +7,14 @@ from datetime import UTC, date, datetime, timedelta
 from typing import TypeVar
 
 from msgspec import Struct
-from sqlalchemy import exists, select
+from sqlalchemy import case, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts.sessions import WEB_KEY_ID
+from piecework.server.accounts.callers import WEB_KEY_ID
 from piecework.server.db.database import Database, among
 from piecework.server.db.pagination import PageRequest, bad_cursor
 from piecework.server.db.tables.market import accounts, api_keys, listings
+from piecework.server.db.tables.signin import members
 from piecework.server.db.tables.tasks import task_labels, tasks
 from piecework_metering.statements import lines
 from piecework_metering.statements.lines import LineCursor
@@ -136,9 +137,14 @@ def _day(name: str, text: str) -> date:
 async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> dict[str | None, str]:
     if not (wanted := [id for id in ids if id]):
         return {}
-    keys = select(api_keys.c.id, api_keys.c.name).where(among(api_keys.c.id, wanted))
+    member = members.c
+    whose = case((member.id == member.account_id, ""), else_=" (" + member.name + ")")
+    keys = select(api_keys.c.id, (api_keys.c.name + whose).label("name")).join(members)
+    keys = keys.where(among(api_keys.c.id, wanted))
+    people = select(member.id, "Web app" + whose).where(among(member.id, wanted))
     agents = select(listings.c.id, accounts.c.name + "/" + listings.c.name).join(accounts)
-    found = await connection.execute(keys.union_all(agents.where(among(listings.c.id, wanted))))
+    agents = agents.where(among(listings.c.id, wanted))
+    found = await connection.execute(keys.union_all(people, agents))
     return {WEB_KEY_ID: "Web app"} | {row.id: row.name for row in found}
 
 

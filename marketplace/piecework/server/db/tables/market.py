@@ -90,6 +90,7 @@ api_keys = Table(
     metadata,
     key(),
     link("account_id", "accounts.id"),
+    link("member_id", "members.id"),
     words("name"),
     Column("digest", LargeBinary, nullable=False, unique=True),
     Column("scopes", ARRAY(Text), nullable=False),

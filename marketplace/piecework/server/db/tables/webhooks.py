@@ -17,6 +17,8 @@ webhooks = Table(
     sealed("secret"),
     #: The key that made it, by itself or through a web session.
     words("made_by", optional=True),
+    #: The member who added it, and with whom it ends.
+    link("member_id", "members.id"),
     moment("created_at"),
     Index("webhooks_by_account", "account_id", "id"),
 )

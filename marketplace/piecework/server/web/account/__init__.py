@@ -1,10 +1,12 @@
-"""A customer's pages: the overview, the wallet, keys, subscriptions, spending and statements."""
+"""A customer's pages: overview, wallet, keys, members, subscriptions, spending and settings."""
 
 from piecework.server.web.account import (
     home,
     integrations,
     labels,
+    members,
     reports,
+    settings,
     subscriptions,
     task_defaults,
     wallet,
@@ -18,4 +20,6 @@ ROUTES = (
     *reports.ROUTES,
     *labels.ROUTES,
     *task_defaults.ROUTES,
+    *settings.ROUTES,
+    *members.ROUTES,
 )

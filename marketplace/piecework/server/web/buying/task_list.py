@@ -1,5 +1,6 @@
 """The page that lists and searches tasks."""
 
+from piecework.server.accounts.members import EVERYONE
 from piecework.server.db.pagination import PageRequest
 from piecework.server.engine.task_list import filter_in
 from piecework.server.web.request import WebRequest
@@ -29,6 +30,7 @@ async def tasks_page(request: WebRequest) -> View:
         asked=asked,
         is_filtered=asked != TaskFilter() or is_one_conversation,
         is_one_conversation=is_one_conversation,
+        members=(await market.members.page(caller, EVERYONE)).items,
         keys=(await market.keys.page(caller, _KEYS)).items,
     )
 

@@ -1,5 +1,6 @@
 """The operator's pages for accounts: search, creation, credit, admission and suspension."""
 
+from piecework.server.accounts.members import EVERYONE
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
@@ -68,6 +69,7 @@ async def account_page(request: WebRequest, name: str) -> View:
         account=account,
         balance=balance,
         listings=_listings(request, account.id),
+        members=(await market.members.page(caller, EVERYONE, name)).items[::-1],
         topups=topups.items,
         decisions=decisions.items,
     )
@@ -143,8 +145,15 @@ async def reinstate_listing(request: WebRequest, name: str, listing: str) -> Vie
 
 @action(f"{_ACCOUNT}/sign-in-link", "operator")
 async def make_sign_in_link(request: WebRequest, name: str) -> View:
-    link = await request.market.sign_in.link_for(request.caller, name, request.origin)
+    member = request.posted["member"] or name
+    link = await request.market.sign_in.link_for(request.caller, member, request.origin)
     return await render_page(request, "operating/sign_in_link.html", link=link, api_key=None)
+
+
+@action("/operate/members/{id:str}/reset-second-factor", "operator")
+async def reset_second_factor(request: WebRequest, id: str) -> View:
+    await request.market.members.reset_second_factor(request.caller, id)
+    return redirect_back(request, "Two-factor authentication is off, and the member is signed out.")
 
 
 @action("/operate/topups/{id:str}/refund", "operator")
@@ -190,5 +199,6 @@ ROUTES = (
     suspend_listing,
     reinstate_listing,
     make_sign_in_link,
+    reset_second_factor,
     refund_topup,
 )

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0047"
-down_revision = "0046"
-
-
-def upgrade() -> None:
-    pass

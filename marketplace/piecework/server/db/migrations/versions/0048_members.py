@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0048"
-down_revision = "0047"
-
-
-def upgrade() -> None:
-    pass

@@ -98,7 +98,7 @@ async def test_a_customer_contests_and_the_operator_decides(deployment):
     assert (await customer.balance())["available"] == "0.750000"
 
     endpoint.answer = failure("invalid_input")
-    assert "nothing to contest" in (await contest(await customer.task())).text
+    assert "nothing to dispute" in (await contest(await customer.task())).text
     endpoint.answer = never
     running = await customer.task(wait=0)
     await eventually(lambda: len(endpoint.calls) == 5)

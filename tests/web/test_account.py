@@ -100,7 +100,7 @@ async def test_a_top_up_leads_to_stripe_and_back(deployment, outside_files, read
         await reader.open("/home")
         assert "You owe $4.00" in reader.text
         await reader.open("/wallet/topups")
-        assert cells(reader, 3) == ["$10.00$1.00 refunded$9.00 disputed"]
+        assert cells(reader, 3) == ["$10.00$1.00refunded$9.00disputed"]
 
 
 async def test_plans_change_and_the_overview_warns(deployment, read):

@@ -44,14 +44,14 @@ async def test_the_operator_clears_what_waits(market, seller, customer, browse):
 
     await page.get_by_role("link", name="Cases").click()
     await expect(page.get_by_role("blockquote")).to_have_text(HOSTILE)
-    await page.get_by_text("Uphold…").press("Enter")
+    await page.get_by_text("Accept…").press("Enter")
     await page.get_by_label("Refund (USD)").fill("5")
-    await page.get_by_label("Why it is upheld").fill("Half was usable")
+    await page.get_by_label("Why it is accepted").fill("Half was usable")
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("alert")).to_be_visible()
     await page.get_by_label("Refund (USD)").fill("0.04")
     await page.keyboard.press("Enter")
-    await expect(note).to_have_text("The contest is upheld, and alice has $0.04 back.")
+    await expect(note).to_have_text("The dispute is accepted, and alice has $0.04 back.")
 
     await page.get_by_role("link", name="Revenue").click()
     await expect(page.get_by_text("Revenue after fees$0.009")).to_be_visible()
@@ -161,7 +161,7 @@ async def test_only_chosen_developers_are_paid(deployment, outside_files, read):
         reader = await read(town.market, town.operator)
         await reader.open("/operate/payouts")
         await reader.submit("/operate/payouts/preview")
-        assert "only 20.000000 is available at Stripe" in reader.text
+        assert "only $20.00 is available at Stripe" in reader.text
         stripe.available["usd"] = 100_000
         assert await reader.submit("/operate/payouts/run") == 400
         await reader.submit("/operate/payouts/preview")
@@ -181,6 +181,6 @@ async def test_only_chosen_developers_are_paid(deployment, outside_files, read):
         await reader.open("/operate/books")
         assert topup["id"] not in reader.text
         await reader.submit("/operate/books/reconciliation")
-        assert ("Mended" in reader.text, topup["id"] in reader.text) == (True, True)
+        assert ("Fixed" in reader.text, topup["id"] in reader.text) == (True, True)
         await reader.open("/operate/revenue/year")
-        assert "Revenue after fees$8.4145" in reader.text
+        assert "Revenue after fees$8.41" in reader.text

@@ -143,7 +143,7 @@ async def test_a_listing_shows_its_prices_and_plans_and_hides_what_the_api_hides
     await stranger.open("/agents/acme/agent")
     assert texts(stranger, "aside h3 + .store-terms dd") == [
         "$0.10",
-        "$0.214$0.10 + $0.114",
+        "$0.21$0.10 + $0.11",
         "$0.56$0.10 + $0.46",
         "$0.00",
     ]

@@ -51,9 +51,9 @@ class Contests:
             if task.account_id != caller.account_id:
                 raise no_such_task(task_id)
             if await _is_waived(connection, task_id):
-                raise Conflict("You erased this task, and with that gave up contesting it.")
+                raise Conflict("You erased this task, and with that gave up disputing it.")
             if now - task.finished_at > CONTEST_PERIOD:
-                raise Conflict(f"A task can be contested for {limits.CONTEST_DAYS} days.")
+                raise Conflict(f"A task can be disputed for {limits.CONTEST_DAYS} days.")
             row = insert(contests).values(
                 id=(id := new_id("contest", now)),
                 task_id=task_id,
@@ -64,7 +64,7 @@ class Contests:
                 opened_at=now,
             )
             if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
-                raise Conflict("This task has been contested already.")
+                raise Conflict("This task has been disputed already.")
             contest = _view(await _find(connection, caller, id))
             await context.webhooks.emit(connection, OPERATOR.account_id, "contest.opened", contest)
         context.webhooks.sender.wake()
@@ -79,7 +79,7 @@ class Contests:
             found = await _find(connection, caller, id)
             task = await finished_task(connection, caller, found.task_id)
             if (await _find(connection, caller, id)).status != "open":
-                raise Conflict("This contest has been decided already.")
+                raise Conflict("This dispute has been decided already.")
             values: dict[str, object] = {"status": "rejected", "refunded": 0}
             if isinstance(verdict, RefundRequest):
                 refund = await self._refunds.refund_in(connection, caller, found.task_id, verdict)
@@ -187,7 +187,7 @@ async def contestable_until(
 
 def _still_charged(state: TaskState) -> int:
     if not (charged := state.spent - state.refunded):
-        raise Conflict("This task has cost nothing, so there is nothing to contest.")
+        raise Conflict("This task has cost nothing, so there is nothing to dispute.")
     return charged
 
 

@@ -7,8 +7,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
-from piecework.server.web.forms import Form
-from piecework.server.web.request import RejectedForm, WebRequest
+from piecework.server.web.forms import Form, RejectedForm
+from piecework.server.web.request import WebRequest
 from piecework_schemas import limits
 from piecework_schemas.errors import Conflict
 

@@ -1,9 +1,11 @@
-"""HTML forms: parsing URL-encoded and multipart bodies, and reading fields and uploads."""
+"""HTML forms: parsing their bodies, reading fields and uploads, and wording their errors."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
+from markupsafe import Markup, escape
 from msgspec import Struct
 from multipart import (  # type: ignore[import-untyped]
     MultipartError,
@@ -12,15 +14,85 @@ from multipart import (  # type: ignore[import-untyped]
     parse_options_header,
 )
 
+from piecework.server.web.amounts import shown_amount
 from piecework_schemas import limits, wire
 from piecework_schemas.documents import reader
-from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
+from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, TryLater, quoted
+from piecework_schemas.money import Money
 from piecework_schemas.text import NotText, decode
 
 T = TypeVar("T")
 
 #: Room for a field's name and the longest name that a file can have.
 _PART_HEADER_BYTES = 1_200
+
+#: The label of the control that stands for an option of the API, or of the command.
+_LABELS = {
+    "max_price": "Price limit",
+    "max_row_price": "Limit for one row",
+    "--accept": "Reach more tasks",
+    "--actor": "Model or actor",
+    "--client-id": "Client ID",
+    "--column": "Columns",
+    "--decimal": "Decimal mark",
+    "--encoding": "Encoding",
+    "--exclude": "Import",
+    "--include": "Import",
+    "--map": "Use another field",
+    "--meter": "Meters",
+    "--model": "Model or actor",
+    "--name": "Listing name",
+    "--only": "Only these operations",
+    "--price": "Price of a call",
+    "--read-only": "Changes nothing",
+    "--sample-effects": "Call it although it may change something",
+    "--sheet": "Sheet",
+    "--skip-bad-rows": "Skip bad rows",
+    "--token-url": "Token URL",
+    "--url": "Address to call",
+    "--visibility": "Who can find it",
+}
+#: The path and the title of the page that does what a command does.
+_PAGES = {
+    "agents edit": ("/sell/listings", "Listings"),
+    "agents list": ("/", "the store"),
+    "audit": ("/operate/books", "Audit"),
+    "fields propose": ("/sell/fields", "Proposals"),
+    "fields withdraw": ("/sell/fields", "Proposals"),
+    "payouts": ("/operate/payouts", "Payout runs"),
+    "quarantines": ("/operate/cases/accuracy", "Cases"),
+    "recovery": ("/operate/recovery", "Recovery"),
+    "settings": ("/operate/settings", "Marketplace settings"),
+    "topups": ("/wallet/topups", "Top-ups"),
+}
+#: What an error says in the API's terms. A user's own text, in quotes, is matched to be kept.
+_API_TERM = re.compile(
+    r'"[^"\n]*"'
+    rf"|\b(?P<verb>[Rr]un|with|See): +piecework (?P<command>{'|'.join(_PAGES)})\b[^\n]*"
+    r"|(?<![\w./\[-])(?P<name>--[a-z-]+|[a-z]+(?:_[a-z]+)+)(?![\w\[]|\.\w)"
+    r'(?: [A-Z=/]{4,}\b| public\b| "[^"]*=FIELD")?'
+    r"|(?<![\w.])(?P<amount>-?\d{1,15}\.\d{6})(?!\w|\.\d)"
+)
+#: In other errors, a number with six places may be a customer's or an agent's, and no amount.
+_CODES_WITH_AMOUNTS = {
+    *(None, "invalid_request", "invalid_manifest", "conflict", "quote_stale", "no_plan"),
+    *("insufficient_funds", "budget_exceeded", "price_above_cap"),
+}
+#: What the validator expected, as advice.
+_EXPECTATIONS = {
+    r"expected int >= (\S+)\.$": r"enter a whole number of \1 or more.",
+    r"expected int <= (\S+)\.$": r"enter a whole number of \1 or less.",
+    r"expected float >= (\S+)\.$": r"enter \1 or more.",
+    r"expected float <= (\S+)\.$": r"enter \1 or less.",
+    r"expected (?:int|int \| null), got .*": "enter a whole number.",
+    r"expected str of length >= 1\.$": "fill this in.",
+    r"expected str of length >= (\d+)\.$": r"enter at least \1 characters.",
+    r"expected str of length <= (\d+)\.$": r"enter at most \1 characters.",
+    r"expected array of length >= (\d+)\.$": r"give at least \1.",
+    r"expected array of length <= (\d+)\.$": r"give at most \1.",
+}
+_PATH = re.compile(r"([a-z_][\w.\[\]-]*): (.+)", re.DOTALL)
+_SUBJECT = re.compile(r'"?([a-z_]+)"?( (?:is|must|may|cannot) .+)', re.DOTALL)
 
 
 class Upload(Struct, frozen=True):
@@ -75,6 +147,82 @@ class Form:
         """Convert fields to an API struct, with the API's validation. Empty ones are left out."""
         given = {name: self[name] for name in names if self[name]}
         return wire.convert(given | {k: v for k, v in more.items() if v is not None}, kind)
+
+
+class RejectedForm:
+    """A form whose action failed, to be shown again with its values and the error.
+
+    The error appears once: at the field that it is about, or else at the top of the page.
+    """
+
+    def __init__(self, action: str, form: Form, error: PieceworkError) -> None:
+        self.action = action
+        self.form = form
+        self.error = error
+        self._labels: dict[str, str] = {}
+        self._is_shown = False
+
+    @property
+    def idempotency_key_to_reuse(self) -> str | None:
+        """The form's idempotency key, unless it is certain that the action did nothing."""
+        is_in_doubt = isinstance(self.error, TryLater) or type(self.error) is PieceworkError
+        return self.form["_once"] if is_in_doubt else None
+
+    def error_at(self, name: str, label: str, currency: str) -> Markup | None:
+        """Each field asks this as it is rendered, and is given the error if it is about it."""
+        label = self._labels[name] = escape(label).striptags().partition(" (")[0]
+        cause = None if self._is_shown else _cause_at(name, label, self.error.detail)
+        self._is_shown |= bool(cause)
+        return self._worded(cause[0].upper() + cause[1:], currency) if cause else None
+
+    def error_at_top(self, currency: str) -> Markup | None:
+        """Ask this after the form is rendered."""
+        if self._is_shown:
+            return None
+        located = _PATH.fullmatch(text := self.error.detail)
+        if located and located[1].isidentifier():
+            text = f"{located[1].replace('_', ' ').capitalize()}: {_as_advice(located[2])}"
+        return self._worded(text, currency)
+
+    def _worded(self, text: str, currency: str) -> Markup:
+        return in_page_words(text, currency, self.error.code, self._labels)
+
+
+def _cause_at(name: str, label: str, detail: str) -> str | None:
+    """An error begins with the path of its field, or has the field as its subject."""
+    located = _PATH.fullmatch(detail)
+    if located and name in (located[1], located[1].rpartition(".")[2].partition("[")[0]):
+        return _as_advice(located[2])
+    about = _SUBJECT.fullmatch(located[2] if located else detail)
+    return label + about[2] if about and about[1] == name else None
+
+
+def _as_advice(cause: str) -> str:
+    for expectation, advice in _EXPECTATIONS.items():
+        if found := re.match(expectation, cause):
+            return found.expand(advice)
+    return cause
+
+
+def in_page_words(
+    text: str, currency: str, code: str | None = None, labels: Mapping[str, str] = {}
+) -> Markup:
+    """Rewords an error or a warning: labels for options, links for commands, and usual amounts."""
+
+    def reworded(term: re.Match[str]) -> str:
+        if term["command"]:
+            verb = {"with": "under", "run": "open"}.get(term["verb"], "Open")
+            return Markup('{} <a href="{}">{}</a>.').format(verb, *_PAGES[term["command"]])
+        if term["amount"] and code in _CODES_WITH_AMOUNTS:
+            return shown_amount(Money.parse(term["amount"]), currency)
+        label = labels.get(term["name"]) or _LABELS.get(term["name"])
+        return f"“{label}”" if label else term[0]
+
+    pieces, end = [], 0
+    for term in _API_TERM.finditer(text):
+        pieces += [text[end : term.start()], reworded(term)]
+        end = term.end()
+    return Markup().join([*pieces, text[end:]])
 
 
 def parse_form(content_type: str, body: bytes) -> Form:

@@ -3,8 +3,6 @@
 from datetime import date, timedelta
 from functools import cached_property
 
-from msgspec import Struct
-
 from piecework.server.accounts import sessions
 from piecework.server.accounts.passwords import SignInClient
 from piecework.server.accounts.sessions import Session
@@ -14,30 +12,9 @@ from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.db.pagination import PageRequest
 from piecework.server.http.request import ApiRequest
 from piecework.server.web.cookies import CookieJar
-from piecework.server.web.forms import Form, parse_form
+from piecework.server.web.forms import Form, RejectedForm, parse_form
 from piecework_metering.statements.periods import day_at
-from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated
-
-
-class RejectedForm(Struct, frozen=True):
-    """A form whose action failed, to be shown again with its values and the error."""
-
-    action: str
-    form: Form
-    error: PieceworkError
-
-    @property
-    def idempotency_key_to_reuse(self) -> str | None:
-        """The form's idempotency key, unless it is certain that the action did nothing."""
-        is_in_doubt = isinstance(self.error, TryLater) or type(self.error) is PieceworkError
-        return self.form["_once"] if is_in_doubt else None
-
-    def error_for(self, name: str) -> str | None:
-        """The error, if it is about this field. An error begins with the path of its field."""
-        if self.error.detail.startswith((f"{name} is ", f"{name} must ")):
-            return self.error.detail
-        path, _, cause = self.error.detail.partition(": ")
-        return cause if cause and name in (path, path.rpartition(".")[2]) else None
+from piecework_schemas.errors import TryLater, Unauthenticated
 
 
 class WebRequest(ApiRequest):

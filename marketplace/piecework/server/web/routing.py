@@ -18,7 +18,8 @@ from piecework.server.http.auth import reject_nul_in_url
 from piecework.server.http.problems import known_error, status_of
 from piecework.server.web.csrf import is_same_origin, require_csrf_token
 from piecework.server.web.drafts import draft_of
-from piecework.server.web.request import RejectedForm, WebRequest
+from piecework.server.web.forms import RejectedForm
+from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, is_local, redirect, render_fragment, render_page
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, NotFound, PieceworkError, TryLater
@@ -106,9 +107,8 @@ async def _error_response(request: WebRequest, error: PieceworkError) -> View:
         return await render_fragment(request, "auth/spent_link.html", HTTPStatus.GONE)
     source = request.posted["_page"]
     if is_local(source) and is_same_origin(request):
-        return render_form_again(
-            request, source, RejectedForm(request.scope["path"], request.posted, error)
-        )
+        rejected = RejectedForm(request.scope["path"], request.posted, error)
+        return render_form_again(request, source, rejected)
     return await _error_page(request, error)
 
 

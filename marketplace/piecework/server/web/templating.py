@@ -1,6 +1,7 @@
 """The Jinja environment, with autoescaping: its filters, its globals and the sidebar."""
 
 import json
+import re
 from collections.abc import Callable
 from datetime import date, datetime
 from functools import cache
@@ -15,27 +16,16 @@ from markupsafe import Markup, escape
 from msgspec import Struct
 
 from piecework.server.web import assets
+from piecework.server.web.amounts import shown_amount
 from piecework.server.web.charts import chart_of
 from piecework.server.web.csrf import csrf_token
-from piecework_metering.stripe.amounts import has_cents
+from piecework.server.web.forms import in_page_words
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
-from piecework_schemas.money import MICROS_PER_UNIT
 from piecework_schemas.presentation import CATEGORIES
 
-_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
 _NO_VALUE = "\N{EN DASH}"
-
-
-def format_amount(micros: int | None, currency: str) -> str:
-    """The exact amount, with no trailing zeros beyond the cents."""
-    if micros is None:
-        return _NO_VALUE
-    units, rest = divmod(abs(micros), MICROS_PER_UNIT)
-    places = f"{rest:06d}".rstrip("0").ljust(2 if has_cents(currency) else 0, "0")
-    digits = f"{units:,}.{places}".rstrip(".")
-    sign = "\N{MINUS SIGN}" if micros < 0 else ""
-    return sign + _SYMBOLS.get(currency, f"{currency}\N{NO-BREAK SPACE}") + digits
+_ROW_OR_CELL = re.compile(r"<(tr|td|th)\b")
 
 
 def duration(seconds: float | None) -> str:
@@ -54,8 +44,28 @@ def percent(share: float | None) -> str:
 
 
 @pass_context
-def _money(context: Context, micros: int | None) -> str:
-    return format_amount(micros, context["currency"])
+def _money(context: Context, micros: int | None, exact: bool = False) -> str:
+    return _NO_VALUE if micros is None else shown_amount(micros, context["currency"], exact)
+
+
+@pass_context
+def _in_page_words(context: Context, said: Any) -> Markup:
+    """Takes an error, a stored problem or the text of a warning."""
+    code, text = (None, said) if isinstance(said, str) else (said.code, said.detail)
+    return in_page_words(text, context["currency"], code)
+
+
+def _with_column_labels(rows: Markup, headings: list[str]) -> Markup:
+    """Gives each cell its column's heading, which a phone shows in place of the table's head."""
+    column = 0
+
+    def label(tag: re.Match[str]) -> str:
+        nonlocal column
+        column = 0 if tag[1] == "tr" else column + 1
+        heading = headings[column - 1].lstrip(">") if 1 < column <= len(headings) else ""
+        return f'{tag[0]} data-label="{escape(heading)}"' if heading else tag[0]
+
+    return Markup(_ROW_OR_CELL.sub(label, rows))  # noqa: S704 - the rows are escaped already
 
 
 @pass_context
@@ -83,16 +93,22 @@ def _with_query(context: Context, changes: dict[str, object]) -> str:
 def _with_contact(context: Context, text: str) -> Markup:
     """The text as `Site.with_contact` gives it, with the contact as a link."""
     site = context["site"]
-    text = site.with_contact(text)
-    if not (site.contact_url and site.contact in text):
+    as_given = Markup if isinstance(text, Markup) else str
+    told = site.with_contact(str(text))
+    if not (site.contact and site.contact in told):
         return escape(text)
-    before, contact, after = text.partition(site.contact)
-    link = Markup('{}<a class="site-contact" href="{}">{}</a>{}')
-    return link.format(before, site.contact_url, contact, after)
+    before, contact, after = told.partition(site.contact)
+    if site.contact_url:
+        contact = Markup('<a class="site-contact" href="{}">{}</a>').format(
+            site.contact_url, contact
+        )
+    return Markup().join([as_given(before), contact, as_given(after)])
 
 
 _FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
+    "in_page_words": _in_page_words,
+    "with_column_labels": _with_column_labels,
     "typed_amount": lambda amount: str(amount).rstrip("0").rstrip("."),
     "when": _when,
     "day": _day,

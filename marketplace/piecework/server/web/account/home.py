@@ -43,7 +43,7 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
         *([restore] if unconfirmed else []),
         _queue("Sellers to admit", "/operate/accounts", sellers),
         Queue("Fields to review", "/operate/fields", fields),
-        _queue("Contested tasks", "/operate/cases", contests),
+        _queue("Disputed tasks", "/operate/cases", contests),
         _queue("Failed undos", "/operate/cases/undos", undos),
     ]
 

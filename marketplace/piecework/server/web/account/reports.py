@@ -103,7 +103,7 @@ async def statement_page(request: WebRequest, book: str, month: str) -> View:
         "account/statement.html",
         statement=found.statement,
         totals=wallet.transaction_totals(found.statement.totals),
-        movements=await wallet.transactions_page(lines, request.page_of(_ENTRIES)),
+        transactions=await wallet.transactions_page(lines, request.page_of(_ENTRIES)),
     )
 
 

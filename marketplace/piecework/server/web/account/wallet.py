@@ -71,7 +71,7 @@ async def wallet_page(request: WebRequest) -> View:
         setup=market.topups.setup(),
         returned=returned,
         topups=topups,
-        movements=await transactions_page(entries, request.page_of(_ENTRIES)),
+        transactions=await transactions_page(entries, request.page_of(_ENTRIES)),
     )
 
 

@@ -12,6 +12,7 @@ from piecework.server.http.request import whole_number
 from piecework.server.http.responses import attachment_headers, events_response, file_response
 from piecework.server.pacing import decoded, each_piece, in_chunks
 from piecework.server.tasks.state import Fields, TaskState
+from piecework.server.web.amounts import format_amount
 from piecework.server.web.buying import chats, controls, graph, results, task_form
 from piecework.server.web.buying.controls import Control
 from piecework.server.web.buying.graph import lay_out
@@ -20,7 +21,6 @@ from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.templating import format_amount
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, NotFound, TooLarge, quoted
 from piecework_schemas.files import SEND_AS_FILE
@@ -257,7 +257,7 @@ async def contest_task(request: WebRequest, id: str) -> View:
     reason = request.posted.read(ContestRequest, "reason").reason
     await request.market.contests.open(request.caller, id, reason)
     return redirect(
-        request, f"/tasks/{id}", "The operator has your contest, and will decide on it."
+        request, f"/tasks/{id}", "The operator has your dispute, and will decide on it."
     )
 
 

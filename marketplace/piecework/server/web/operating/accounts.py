@@ -2,10 +2,10 @@
 
 from piecework.server.accounts.members import EVERYONE
 from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.web.amounts import format_amount
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.templating import format_amount
 from piecework_schemas import wire
 from piecework_schemas.accounts import AccountRequest, CreditRequest, DebitRequest, TakeRate
 from piecework_schemas.listings import Listing

@@ -3,10 +3,10 @@
 from typing import get_args
 
 from piecework.server.billing.statements.queries import one_of
+from piecework.server.web.amounts import format_amount
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.templating import format_amount
 from piecework_schemas.refunds import ContestStatus, RefundRequest, Rejection
 
 _CONTESTS = 20
@@ -28,7 +28,7 @@ async def uphold_contest(request: WebRequest, id: str) -> View:
     contest = await request.market.contests.decide(request.caller, id, verdict)
     refunded = format_amount(contest.refunded, request.market.settings.currency)
     return redirect_back(
-        request, f"The contest is upheld, and {contest.account} has {refunded} back."
+        request, f"The dispute is accepted, and {contest.account} has {refunded} back."
     )
 
 
@@ -37,7 +37,7 @@ async def reject_contest(request: WebRequest, id: str) -> View:
     verdict = request.posted.read(Rejection, "reason")
     contest = await request.market.contests.decide(request.caller, id, verdict)
     return redirect_back(
-        request, f"The contest is rejected. {contest.account} can read your reason."
+        request, f"The dispute is rejected. {contest.account} can read your reason."
     )
 
 

@@ -1,9 +1,9 @@
 """Paying sellers: a dry run, approving some of it, and payouts that were made by hand."""
 
+from piecework.server.web.amounts import format_amount
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.templating import format_amount
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.payouts import ManualPayout, PayoutReturn, RunRequest
 

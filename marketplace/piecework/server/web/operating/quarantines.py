@@ -4,10 +4,10 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from piecework.server.db.pagination import PageRequest
+from piecework.server.web.amounts import format_amount
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.templating import format_amount
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.quarantines import QuarantineDecision
 from piecework_schemas.refunds import BulkRefundRequest
@@ -46,7 +46,7 @@ async def quarantine_listing(request: WebRequest, account: str, name: str) -> Vi
 async def uphold_listing_quarantine(request: WebRequest, account: str, name: str) -> View:
     quarantines, agent = request.market.quarantines, f"{account}/{name}"
     await quarantines.decide(request.caller, agent, _reason(request), release=False)
-    return redirect_back(request, "The quarantine is upheld.")
+    return redirect_back(request, "The quarantine is confirmed.")
 
 
 @action(f"{_CASE}/release", "operator")

@@ -15,10 +15,8 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework.server.web.selling.listings import (
-    errors_with_form_labels,
     listing_path,
     posted_oauth_client,
-    with_form_labels,
 )
 from piecework_adapters.drafting.choices import DESTRUCTIVE
 from piecework_adapters.drafting.manifest_yaml import as_yaml
@@ -167,8 +165,7 @@ async def begin_review(request: WebRequest) -> View:
         file_name=upload.name if upload else None,
         choices=_posted_choices(form) | {"key_header": form["key_header"] or None},
     )
-    with errors_with_form_labels():
-        id = await request.market.import_reviews.begin(request.caller, import_request)
+    id = await request.market.import_reviews.begin(request.caller, import_request)
     return redirect(request, f"/sell/import/{id}")
 
 
@@ -184,10 +181,7 @@ async def review_page(request: WebRequest, id: str) -> View:
         review=review,
         operations=by_name(operations, lambda each: each.place, rows, lambda each: each),
         doubts=sum(each.doubts for each in operations),
-        warnings=[
-            with_form_labels(it) for it in draft.warnings if not it.startswith(_DOUBTS_WARNING)
-        ],
-        in_form_words=with_form_labels,
+        warnings=[it for it in draft.warnings if not it.startswith(_DOUBTS_WARNING)],
         field_names=_approved_names(request),
     )
 
@@ -205,9 +199,8 @@ async def revise(request: WebRequest, id: str) -> View:
     market, caller, publish = request.market, request.caller, "publish" in request.posted
     review = await market.import_reviews.get(caller, id)
     if not (draft := review.draft).listing:
-        with errors_with_form_labels():
-            asked = _revised_request(request.posted, review)
-            draft = await market.import_reviews.revise(caller, review, asked, publish=publish)
+        asked = _revised_request(request.posted, review)
+        draft = await market.import_reviews.revise(caller, review, asked, publish=publish)
     if draft.listing:
         return redirect(request, listing_path(draft.listing), f"{draft.listing} is imported.")
     if publish:

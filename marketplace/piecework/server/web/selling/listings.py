@@ -1,8 +1,6 @@
 """A seller's pages for their listings: the list, and each listing's health and tabs."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -16,7 +14,7 @@ from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.results import Capacity
-from piecework_schemas.errors import InvalidRequest, NotFound, PieceworkError, quoted
+from piecework_schemas.errors import InvalidRequest, NotFound, quoted
 from piecework_schemas.imports import Secret, StoredCredential
 from piecework_schemas.listings import Activity, Listing, Scores
 from piecework_schemas.opportunities import Acceptance
@@ -25,24 +23,6 @@ from piecework_schemas.tasks import Outcome
 
 LISTING = "/sell/listings/{name:str}"
 _LISTINGS_PER_PAGE = 25
-_FORM_LABELS = {
-    "url": "Address to call",
-    "name": "Listing name",
-    "price": "Price of a call",
-    "meter": "Meters",
-    "only": "Only these operations",
-    "include": "Import",
-    "exclude": "Import",
-    "read-only": "Changes nothing",
-    "visibility": "Who can find it",
-    "sample-effects": "Call it although it may change something",
-    "map": "Use another field",
-    "client-id": "Client ID",
-    "token-url": "Token URL",
-}
-_OPTION = re.compile(
-    rf'(?<!\S)--({"|".join(_FORM_LABELS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?'
-)
 _ROWS, _FAILURES_SHOWN, _RANKINGS = 50, 5, 10
 _SERIES: dict[str, tuple[Outcome, ...]] = {
     "Completed": ("verified",),
@@ -76,7 +56,7 @@ _FULL = ListingHealth(
     "Full", "wary", "Every instance is at its capacity. Start more to get more tasks."
 )
 _MISFIT = ListingHealth(
-    "Needs mending", "bad", "A capability no longer fits its contract. Its ranking says why."
+    "Needs fixing", "bad", "A capability no longer fits its contract. Its ranking says why."
 )
 _COOLING = ListingHealth(
     "Cooling down",
@@ -148,20 +128,6 @@ def _row(request: WebRequest, version: Version) -> ListingRow:
     busiest = max(scores, key=lambda each: each.samples)
     attempts = sum(each.samples for each in scores)
     return ListingRow(listing, health_of(request.market, version), attempts, busiest)
-
-
-def with_form_labels(text: str) -> str:
-    """An import's advice names the command's options. Replace them with the form's labels."""
-    return _OPTION.sub(lambda option: f"“{_FORM_LABELS[option[1]]}”", text)
-
-
-@contextmanager
-def errors_with_form_labels() -> Iterator[None]:
-    try:
-        yield
-    except PieceworkError as refusal:
-        refusal.detail = with_form_labels(refusal.detail)
-        raise
 
 
 @page(LISTING)

@@ -1,11 +1,25 @@
 // Every page works without this script. It only adds conveniences.
 "use strict";
 
+// A form's question, with the sum or the count that it is about to act on.
+function questionOf(form) {
+  const currency = form.dataset.currency;
+  const money = new Intl.NumberFormat("en", { style: "currency", currency, maximumFractionDigits: 6 });
+  const ticked = [...form.querySelectorAll("[type=checkbox]:checked")];
+  const typed = form.elements.amount?.value.trim() || form.elements.amount?.placeholder;
+  const figures = {
+    amount: isNaN(typed) ? typed : money.format(typed),
+    count: ticked.length,
+    sum: money.format(ticked.reduce((sum, box) => sum + Number(box.dataset.amount), 0)),
+  };
+  return form.dataset.confirm.replace(/\{(amount|count|sum)\}/g, (_, name) => figures[name]);
+}
+
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   const isSent = form.getAttribute("aria-busy");
-  if (isSent || (form.dataset.confirm && !confirm(form.dataset.confirm))) event.preventDefault();
+  if (isSent || (form.dataset.confirm && !confirm(questionOf(form)))) event.preventDefault();
   else form.setAttribute("aria-busy", "true");
 });
 
@@ -35,6 +49,8 @@ narrow.addEventListener("change", foldMenus);
 foldMenus();
 
 // A refused form comes back at the address that it was sent to, which is not its page's.
-const refusal = document.querySelector("[data-refusal]");
-if (refusal) history.replaceState(null, "", refusal.dataset.refusal);
-(document.querySelector("[aria-invalid]") ?? refusal)?.focus();
+const refusedAt = document.querySelector("main").dataset.refusedAt;
+if (refusedAt) history.replaceState(null, "", refusedAt);
+const refusal = document.querySelector("[aria-invalid], .refusal");
+refusal?.closest("details")?.setAttribute("open", "");
+refusal?.focus();

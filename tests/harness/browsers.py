@@ -1,6 +1,7 @@
 """Visitors to the web app: one in Chromium, and a quicker one that only reads HTML."""
 
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 import httpx
 from selectolax.lexbor import LexborHTMLParser
@@ -8,8 +9,10 @@ from selectolax.lexbor import LexborHTMLParser
 PASSWORD = "correct horse battery"
 
 
-async def link_for(party):
-    return (await party.send("/v1/sign-in-links", {}))["url"]
+async def link_for(party, **whose):
+    """It leads to the party's own server, whatever the public URL is."""
+    url = (await party.send("/v1/sign-in-links", whose))["url"]
+    return party.market.url + urlsplit(url).path
 
 
 class Reader:

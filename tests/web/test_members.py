@@ -10,7 +10,7 @@ from tests.cli.terminal import data
 from tests.harness import Party, eventually, ok, problem
 from tests.harness.accessibility import assert_accessible
 from tests.harness.apps import App
-from tests.harness.browsers import PASSWORD
+from tests.harness.browsers import PASSWORD, link_for
 from tests.web import test_sessions
 from tests.web.test_entrance import is_signed_in, sign_in
 from tests.web.test_labels import link
@@ -21,12 +21,8 @@ mailing = test_sessions.mailing
 INVITE = "/members/invitations"
 
 
-async def operators_link(market, name="alice", **more):
-    return (await market.operator.send("/v1/sign-in-links", {"account": name, **more}))["url"]
-
-
 async def in_person(read, market, name="alice"):
-    await (reader := await read(market)).open(await operators_link(market, name))
+    await (reader := await read(market)).open(await link_for(market.operator, account=name))
     return reader
 
 
@@ -60,7 +56,7 @@ async def test_a_colleague_is_invited_by_mail_and_joins(mailing, browse, read):
     site = {"name": "Odd Jobs", "contact": "help@market.example", "terms": "Be fair."}
     (await market.operator.request("PUT", "/v1/site", json=site)).raise_for_status()
     owner, newcomer = await browse(market), await browse(market)
-    await owner.goto(await operators_link(market))
+    await owner.goto(await link_for(market.operator, account="alice"))
     await owner.get_by_role("link", name="Members").click()
     await owner.get_by_label("Email").fill("bob@example.com")
     await owner.get_by_label("Role").select_option("Developer")
@@ -195,7 +191,9 @@ async def test_an_account_keeps_an_owner(market, customer, read):
 
     roles = [each["role"] for each in await data(customer, "members list")]
     assert sorted(roles) == ["owner", "viewer"]
-    await (helped := await read(market)).open(await operators_link(market, member="bob"))
+    await (helped := await read(market)).open(
+        await link_for(market.operator, account="alice", member="bob")
+    )
     await helped.open("/account")
     assert "You sign in as alice/bob" in helped.text
 

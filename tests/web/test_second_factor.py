@@ -117,9 +117,7 @@ async def test_every_way_in_asks_for_the_code(mailing, read):
     await by_mail.submit(mailed)
     await sign_in(by_password := await read(market))
     by_operator = await read(market)
-    await by_operator.open(
-        (await market.operator.send("/v1/sign-in-links", {"account": "carol"}))["url"]
-    )
+    await by_operator.open(await link_for(market.operator, account="carol"))
 
     for reader in (by_mail, by_password, by_operator, await read(market, key)):
         for path in (app.link(), SETUP, "/keys"):

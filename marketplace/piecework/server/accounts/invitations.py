@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Row, delete, func, select
+from sqlalchemy import ColumnElement, Row, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -85,7 +85,7 @@ class Invitations:
     async def pending(self, caller: Caller) -> list[Invitation]:
         caller.require("read")
         own = invitations.c.account_id == caller.account_id
-        query = _WITH_NAMES.where(own, invitations.c.expires_at > self.clock.now())
+        query = _WITH_NAMES.where(own, self._is_live())
         async with self.database.connection() as connection:
             return list(await connection.execute(query.order_by(invitations.c.id)))
 
@@ -97,8 +97,7 @@ class Invitations:
                 raise NotFound("This invitation has been accepted or withdrawn already.")
 
     async def find(self, token: str) -> Invitation:
-        row = invitations.c
-        query = _WITH_NAMES.where(row.digest == digest(token), row.expires_at > self.clock.now())
+        query = _WITH_NAMES.where(invitations.c.digest == digest(token), self._is_live())
         async with self.database.connection() as connection:
             if not (invitation := (await connection.execute(query)).first()):
                 raise sessions.SpentLink
@@ -125,6 +124,10 @@ class Invitations:
         self._announce(owners, login, invitation)
         return cookies
 
+    def _is_live(self) -> ColumnElement[bool]:
+        operator_key_id = self.sign_in.authenticator.operator_key_id
+        return sessions.is_live(invitations, self.clock.now(), operator_key_id)
+
     async def _store(self, caller: Caller, token: str, role: Role, address: str | None) -> None:
         now, account_id = self.clock.now(), caller.account_id
         async with self.database.connection() as connection:
@@ -144,6 +147,7 @@ class Invitations:
                     invited_by=caller.member_id,
                     role=role,
                     email=address,
+                    key_id=caller.source_key_id,
                     expires_at=now + timedelta(days=limits.INVITATION_DAYS),
                 )
             )

@@ -88,6 +88,8 @@ class LoginChanges:
         async with self._database.transaction() as connection:
             login = await self._logins.locked(connection, session.caller.member_id)
             codes = await self._second_factors.add(connection, session, code)
+            # With a login, even an empty one, the factor ends when the operator key is replaced.
+            await self._logins.store(connection, login)
             now = self._sign_in.clock.now()
             token = await sessions.pass_second_factor(connection, session.token, now)
             await sessions.end_all(connection, login.id, but=token)

@@ -120,7 +120,7 @@ async def find(
     query = (
         select(*CALLER_COLUMNS, *own, logins.c.password_hash, HAS_SECOND_FACTOR)
         .select_from(LIVE_MEMBERS.join(sessions).outerjoin(logins))
-        .where(_is_live(sessions, token, now, operator_key_id))
+        .where(sessions.c.digest == digest(token), is_live(sessions, now, operator_key_id))
     )
     if not (row := (await connection.execute(query)).first()):
         return None
@@ -183,7 +183,9 @@ async def find_link(
     """The link's row, with its member's `name`, `account_id` and `has_second_factor`."""
     query = select(sign_in_links, *members.c["name", "account_id"], HAS_SECOND_FACTOR)
     query = query.select_from(LIVE_MEMBERS.join(sign_in_links)).where(
-        _is_live(sign_in_links, token, now, operator_key_id), sign_in_links.c.purpose.in_(purposes)
+        sign_in_links.c.digest == digest(token),
+        is_live(sign_in_links, now, operator_key_id),
+        sign_in_links.c.purpose.in_(purposes),
     )
     if not (link := (await connection.execute(query)).first()):
         raise SpentLink
@@ -205,13 +207,13 @@ def _lifetime() -> timedelta:
     return timedelta(days=limits.SESSION_DAYS)
 
 
-def _is_live(table: Table, token: str, now: datetime, operator_key_id: str) -> ColumnElement[bool]:
+def is_live(table: Table, now: datetime, operator_key_id: str) -> ColumnElement[bool]:
+    """For sessions, links and invitations."""
     key_id = table.c.key_id
     # A session has no budget, so it also ends when its key is given one.
     is_unbudgeted = api_keys.c.budget_period.is_(None)
     has_live_key = exists().where(api_keys.c.id == key_id, is_live_key(now), is_unbudgeted)
     return and_(
-        table.c.digest == digest(token),
         table.c.expires_at > now,
         or_(key_id.is_(None), key_id == operator_key_id, has_live_key),
     )

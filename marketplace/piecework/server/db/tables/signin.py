@@ -29,6 +29,8 @@ invitations = Table(
     words("role"),
     #: Where it was mailed. Null for a link that the inviter passes on.
     words("email", optional=True),
+    #: The key with which its inviter's session ends, and so does it.
+    words("key_id", optional=True),
     moment("expires_at"),
     Index("invitations_by_account", "account_id"),
 )

@@ -76,7 +76,8 @@ async def second_factor_page(request: WebRequest) -> View:
         )
     totp = market.sign_in.second_factors.offered_to(session)
     # Apps take a colon for the end of the issuer's name.
-    uri = totp.provisioning_uri(login.name, market.shared.site.name.replace(":", " "))
+    issuer = market.shared.site.name.replace(":", " ")
+    uri = totp.provisioning_uri(login.name, issuer_name=issuer)
     return await render_page(
         request,
         "auth/second_factor_setup.html",

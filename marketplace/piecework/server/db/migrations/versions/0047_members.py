@@ -51,6 +51,7 @@ def _create_invitations() -> None:
         sa.Column("invited_by", sa.Text(), sa.ForeignKey("members.id"), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("email", sa.Text()),
+        sa.Column("key_id", sa.Text()),
         sa.Column("expires_at", _TIME, nullable=False),
     )
     op.create_index("invitations_by_account", "invitations", ["account_id"])

@@ -7,7 +7,7 @@ INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet 
 BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
-.PHONY: demo test pytest browser javascript lint bench chaos fuzz frameworks real-agents conformance install constraints
+.PHONY: demo test pytest browser javascript hosts lint bench chaos fuzz frameworks real-agents conformance install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -16,7 +16,7 @@ demo: install
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
 
-pytest: .venv/compiled browser javascript
+pytest: .venv/compiled browser javascript hosts
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 # The headless shell is the lighter. Ubuntu and older Debians have only the whole browser.
@@ -36,6 +36,11 @@ tests/javascript/node_modules/.installed: tests/javascript/package.json | browse
 		{ echo "The tests need Node 20 or later, and npm, on PATH. See https://nodejs.org"; exit 1; }
 	@cd tests/javascript && npm install --prefer-offline --loglevel error
 	@touch $@
+
+# Without `ip`, or the right to make network namespaces, the proxy's test runs on loopback.
+hosts: | javascript
+	@command -v ip > /dev/null || { echo "Installing iproute2, for the proxy's test"; \
+		{ apt-get update; $(APT_INSTALL) iproute2; } > /dev/null 2>&1; } || true
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 // An agent on NATS, as ../agent-protocol.md describes. Run: npm install && node agent.mjs
 import { setTimeout as sleep } from "node:timers/promises";
 import { rootCertificates } from "node:tls";
-import { connect, jwtAuthenticator } from "@nats-io/transport-node";
+import { connect, jwtAuthenticator, wsconnect } from "@nats-io/transport-node";
 
 const { PIECEWORK_URL = "http://127.0.0.1:8400", PIECEWORK_API_KEY } = process.env;
 const BUSY = { status: "error", code: "busy", retryable: true, nothing_done: true };
@@ -121,14 +121,15 @@ async function renew(listing) {
   const { urls, jwt, seed, ca_certificates } = credentials;
   const url = new URL(urls[Math.floor(Math.random() * urls.length)]);
   const ca = ca_certificates && [...rootCertificates, ca_certificates];
-  const fresh = await connect({
-    servers: url.host,
+  const isWebSocket = url.protocol.startsWith("ws"); // That needs Node 22 or later.
+  const fresh = await (isWebSocket ? wsconnect : connect)({
+    servers: isWebSocket ? url.href : url.host,
     reconnect: false,
     // A frozen node closes nothing. On a slow uplink, send large results over another connection.
     pingInterval: 1000, maxPingOut: 3, timeout: 2000,
     authenticator: jwt ? jwtAuthenticator(jwt, Buffer.from(seed)) : undefined,
     // Without `host`, this client checks an IP address's certificate against "localhost".
-    tls: ca || url.protocol === "tls:" ? { ca, host: url.hostname } : undefined,
+    tls: !isWebSocket && (ca || url.protocol === "tls:") ? { ca, host: url.hostname } : undefined,
   });
   if (!nats || nats.isClosed()) group = crypto.randomUUID(); // A frozen node stays in the old one.
   const on = (subject, handle, queue) => fresh.subscribe(subject, {

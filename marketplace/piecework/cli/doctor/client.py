@@ -29,6 +29,7 @@ from piecework_schemas.errors import PieceworkError, Unauthenticated
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import NatsRuntime
 from piecework_schemas.messages import Credentials, CredentialsRequest
+from piecework_schemas.site import Site
 from piecework_schemas.tasks import Problem
 
 _ANSWER_SECONDS = 10
@@ -100,7 +101,7 @@ def _check_key(login: Login) -> Iterator[CheckResult]:
     try:
         with Client(login.url, login.api_key) as client:
             account, key = client.account(), client.request("GET", "/v1/key", OwnKey)
-            yield _account(account, key)
+            yield _account(account, key, client.site())
             yield _scopes(key)
             yield run_check("NATS", lambda: _nats(client, account, key))
     except Unauthenticated as refusal:
@@ -109,10 +110,11 @@ def _check_key(login: Login) -> Iterator[CheckResult]:
         yield fault("Key", refusal.detail)
 
 
-def _account(account: Account, key: OwnKey) -> CheckResult:
+def _account(account: Account, key: OwnKey, site: Site) -> CheckResult:
     whose = f"It belongs to {account.name}"
     if account.suspension:
-        return fault("Key", f"{whose}, who is suspended ({account.suspension}). Ask the operator.")
+        fix = site.with_contact("Ask the operator.")
+        return fault("Key", f"{whose}, who is suspended ({account.suspension}). {fix}")
     if "sell" in key.scopes and not account.admitted:
         fix = f"The operator runs: piecework oversight admit {account.name}"
         return warning("Key", f"{whose}, whose agents get only pinned tasks. {fix}")

@@ -73,8 +73,14 @@ def _nats_public_url(settings: Settings, host: str) -> Iterator[CheckResult]:
         yield fault("Agents", f"They cannot be told an address with a password in it. {fix}")
     elif _is_public(settings, host) and any(name in url for name in LOOPBACK):
         yield warning("Agents", f"They are sent to loopback, which no other machine has. {fix}")
-    elif _is_public(settings, host) and "tls://" not in url and not settings.nats_ca_file:
-        yield warning("Agents", "Their address is not tls://, so inputs may travel in the clear.")
+    elif _is_public(settings, host) and not (_is_encrypted(url) or settings.nats_ca_file):
+        yield warning(
+            "Agents", "Their address is not tls:// or wss://, so inputs may travel in the clear."
+        )
+
+
+def _is_encrypted(url: str) -> bool:
+    return "tls://" in url or "wss://" in url
 
 
 def _is_public(settings: Settings, host: str) -> bool:

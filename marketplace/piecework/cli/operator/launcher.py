@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import secrets
 import shlex
 import signal
@@ -10,6 +11,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.billing.stripe import payment_setup
 from piecework.server.bus.authority import new_deployment
 from piecework.server.db.schema import release
-from piecework.server.embedded.daemon import CannotStart
+from piecework.server.embedded.daemon import LOOPBACK, CannotStart, free_port
 from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
 from piecework.server.main import extra_workers, keep_serving, listen, serving, url_of
 from piecework.server.marketplace import Marketplace
@@ -31,12 +33,46 @@ from piecework.server.processes import freeze_gc, run_until_signalled
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
 from piecework_schemas.documents.reader import text_of
-from piecework_schemas.errors import Conflict, InvalidRequest
+from piecework_schemas.errors import Conflict, InvalidRequest, quoted
 
 log = logging.getLogger(__name__)
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
+_NATS_PORT_OFFSET = 1_000
 _INTERACTIVE_LOGGING = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """The TLS proxy on this machine, through which customers and remote agents reach `up`."""
+
+    url: str
+    #: Where NATS listens for it, by WebSocket.
+    nats_port: int
+
+    @classmethod
+    def of(cls, url: str, port: int, nats_port: int | None) -> "Proxy":
+        if not re.fullmatch(r"https?://[^\s/?#@,]+(/[^\s?#,]*)?", url := url.strip()):
+            raise InvalidRequest(
+                f"--public-url (PIECEWORK_PUBLIC_URL): {quoted(url)} is not an address like "
+                "https://market.example"
+            )
+        usual = port + _NATS_PORT_OFFSET if 0 < port < 65_536 - _NATS_PORT_OFFSET else free_port()
+        return cls(url.rstrip("/"), nats_port or usual)
+
+    def added_to(self, environment: Mapping[str, str]) -> dict[str, str]:
+        defaults = {
+            "PIECEWORK_NATS_PUBLIC_URL": f"ws{self.url.removeprefix('http')}/nats",
+            "PIECEWORK_TRUSTED_PROXIES": LOOPBACK,
+        }
+        given = {name: text for name, text in environment.items() if text.strip()}
+        return defaults | given | {"PIECEWORK_PUBLIC_URL": self.url}
+
+    def instructions(self, local_url: str) -> str:
+        return (
+            f"\nIn public at {self.url}, once your proxy sends /nats to {LOOPBACK}:{self.nats_port}"
+            f"\nand all else to {local_url.removeprefix('http://')}."
+        )
 
 
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
@@ -55,32 +91,38 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
     log.info("Stopped")
 
 
-def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) -> None:
+def run_embedded(
+    home: Path, port: int, workers: int, proxy: Proxy | None, *, with_examples: bool
+) -> None:
     async def main(listener: socket.socket, services: Services, stop: asyncio.Event) -> None:
-        welcome = partial(_welcome, url_of(listener), home)
-        async with local_marketplace(home, listener, services, workers, with_examples, welcome):
+        welcome = partial(_welcome, url_of(listener), home, proxy)
+        async with local_marketplace(
+            home, listener, services, workers, with_examples, welcome, proxy
+        ):
             freeze_gc()
             await _until_stopped(stop, services.failure)
 
-    with _listen_for(home, port) as listener, embedded(home) as services:
+    with _listen_for(home, port) as listener, embedded(home, proxy) as services:
         run_until_signalled(partial(main, listener, services))
 
 
 def _listen_for(home: Path, port: int) -> socket.socket:
     """If the home is in use as well, report that, since another port would not help."""
     try:
-        return listen("127.0.0.1", port)
+        return listen(LOOPBACK, port)
     except Conflict:
         refuse_home_in_use(home)
         raise
 
 
 @contextmanager
-def embedded(home: Path, *, quietly: bool = False) -> Iterator[Services]:
+def embedded(
+    home: Path, proxy: Proxy | None = None, *, quietly: bool = False
+) -> Iterator[Services]:
     # Until the event loop takes signals over, SIGTERM must unwind the stack as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     report = (lambda _: None) if quietly else partial(click.echo, err=True)
-    with embedded_services(home, report) as services:
+    with embedded_services(home, report, proxy.nats_port if proxy else None) as services:
         yield services
 
 
@@ -92,13 +134,15 @@ async def local_marketplace(
     workers: int,
     with_examples: bool,
     welcome: Callable[[Marketplace, ExampleSetup | None], Awaitable[None]] | None = None,
+    proxy: Proxy | None = None,
 ) -> AsyncIterator[ExampleSetup | None]:
     embedded_settings = {
         "PIECEWORK_DATABASE_URL": services.database_url,
         "PIECEWORK_NATS_URL": services.nats_url,
         "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
     }
-    settings = _configure(home, _INTERACTIVE_LOGGING | dict(os.environ) | embedded_settings)
+    environment = _INTERACTIVE_LOGGING | dict(os.environ) | embedded_settings
+    settings = _configure(home, proxy.added_to(environment) if proxy else environment)
     slot = WorkerSlot.first_of(workers)
     examples = serving_examples(home, url_of(listener), settings.operator_key)
     async with (
@@ -175,9 +219,13 @@ def _announce(url: str, home: Path) -> None:
     click.echo("  piecework accounts create alice")
 
 
-async def _welcome(url: str, home: Path, market: Marketplace, setup: ExampleSetup | None) -> None:
+async def _welcome(
+    url: str, home: Path, proxy: Proxy | None, market: Marketplace, setup: ExampleSetup | None
+) -> None:
     """`serve` prints no sign-in link, since its output ends up in logs."""
     _announce(url, home)
+    if proxy:
+        click.echo(proxy.instructions(url))
     if setup:
         click.echo("\n".join(["", *setup.lines]))
     click.echo(f"\n{payment_setup(market.settings, market.shared.current).summary}")

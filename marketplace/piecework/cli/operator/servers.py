@@ -52,16 +52,41 @@ _workers_option = click.option(
 @click.option(
     "--examples", is_flag=True, help="Also serve the example agents, and fund a customer."
 )
-def up(home: Path, port: int, workers: int, examples: bool) -> None:
+@click.option(
+    "--public-url",
+    envvar="PIECEWORK_PUBLIC_URL",
+    metavar="URL",
+    help="Where customers and agents reach it, through a TLS proxy on this machine.",
+)
+@click.option(
+    "--nats-port",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="Where that proxy sends /nats. By default it is 1000 above --port.",
+)
+def up(
+    home: Path,
+    port: int,
+    workers: int,
+    examples: bool,
+    public_url: str | None,
+    nats_port: int | None,
+) -> None:
     """Run a whole marketplace here, PostgreSQL and NATS included.
+
+    It listens on 127.0.0.1 only. To open it to others, put a proxy in front and give --public-url.
 
     \b
     Examples:
       piecework up --examples
+      piecework up --public-url https://market.example
     """
-    from piecework.cli.operator.launcher import run_embedded
+    from piecework.cli.operator.launcher import Proxy, run_embedded
 
-    run_embedded(home, port, workers, with_examples=examples)
+    if nats_port and not public_url:
+        raise click.UsageError("--nats-port needs --public-url.")
+    proxy = Proxy.of(public_url, port, nats_port) if public_url else None
+    run_embedded(home, port, workers, proxy, with_examples=examples)
 
 
 @click.command()

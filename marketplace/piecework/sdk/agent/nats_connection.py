@@ -20,6 +20,7 @@ from nats.aio.msg import Msg
 from nats.protocol.parser import Parser
 
 from piecework.sdk.agent.concurrency import race
+from piecework.sdk.agent.nats_websocket import WebSocketClient, is_websocket
 from piecework.sdk.errors import Unreachable
 from piecework_schemas.messages import Credentials
 
@@ -97,7 +98,7 @@ class NatsConnection:
         """It tries the node of `beside` first, or last if that has fallen silent."""
         self.credentials = credentials
         self.lost = asyncio.Event()
-        self._nats = Nats()
+        self._nats = WebSocketClient() if any(map(is_websocket, credentials.urls)) else Nats()
         self._nats._ps = self._parser = CountingParser(self._nats)
         self._reads_at_silence: int | None = None
         self._node: str | None = None

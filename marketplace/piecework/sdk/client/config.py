@@ -28,7 +28,7 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
         "base_url": base_url,
         "headers": _authorization(login.api_key.strip()),
         "trust_env": trusts_environment,
-        "verify": _tls_context(base_url.scheme == "https"),
+        "verify": tls_context(base_url.scheme == "https"),
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
     }
@@ -52,7 +52,7 @@ def is_unencrypted(url: str) -> bool:
 
 
 @cache
-def _tls_context(is_needed: bool) -> ssl.SSLContext:
+def tls_context(is_needed: bool) -> ssl.SSLContext:
     """Loading the CA certificates takes about 40 ms, so it is done once, and only for HTTPS."""
     if not is_needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.

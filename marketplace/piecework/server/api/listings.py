@@ -196,7 +196,7 @@ async def issue_credentials(
     asked = await request.read(CredentialsRequest)
     address = await market.listings.instance_address(caller, f"{account}/{name}", asked)
     await market.nats_transport.flood_control.register(caller.key_id)
-    return market.bus.credentials(address)
+    return market.bus.credentials(address, is_local=request.is_local)
 
 
 def shown(request: ApiRequest, version: Version) -> Listing:

@@ -21,6 +21,8 @@ from piecework.sdk.agent.nats_connection import (
     login_options,
     silence_of,
 )
+from piecework.sdk.agent.nats_websocket import is_websocket
+from piecework.sdk.client.config import LOOPBACK
 from piecework.server.bus import subjects
 from piecework.server.bus.authority import Authority
 from piecework.server.bus.client import BusClient, NoLoginRequired
@@ -139,7 +141,7 @@ class Bus:
         except NATS_ERRORS as error:
             await self._note_error(error)
 
-    def credentials(self, address: Address) -> Credentials:
+    def credentials(self, address: Address, *, is_local: bool = False) -> Credentials:
         """Short-lived credentials that reach one instance's subjects and nothing else."""
         settings, roll_call = self._settings, subjects.roll_call(self.deployment_id, address.key_id)
         user = self._authority.issue(
@@ -151,7 +153,7 @@ class Bus:
         )
         return Credentials(
             instance=address.instance_id,
-            urls=self._public_urls(),
+            urls=self._agents_urls(is_local),
             jwt=user.jwt,
             seed=user.seed,
             lifetime_seconds=settings.credentials_seconds,
@@ -193,8 +195,12 @@ class Bus:
             log.warning("NATS has stopped answering, so the server connects again")
             abort(self.client)
 
-    def _public_urls(self) -> list[str]:
+    def _agents_urls(self, is_local: bool) -> list[str]:
+        """An agent on this machine needs no proxy to reach a NATS on its loopback."""
         urls = _split(self._settings.nats_public_url or self._settings.nats_url)
+        own = urlsplit(self._settings.nats_url)
+        if is_local and is_websocket(urls[0]) and own.hostname in LOOPBACK and not own.username:
+            return _split(self._settings.nats_url)
         if not self._settings.nats_public_url and any(urlsplit(url).username for url in urls):
             raise TryLater(
                 "This marketplace is not set up for agents on NATS. Its operator must take the "

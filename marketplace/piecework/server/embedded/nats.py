@@ -22,6 +22,7 @@ from piecework.server.embedded.installer import Cache, Installation, InstallFail
 
 _TITLE = "NATS"
 _CONFIG = "nats.conf"
+_WEBSOCKET_CONFIG = "nats-websocket.conf"
 _NAME = "nats-server"
 
 
@@ -37,15 +38,29 @@ def account_seed(home: Path) -> str:
 
 
 @contextmanager
-def launch_nats(home: Path, program: Path, progress: Progress) -> Iterator[Daemon]:
+def launch_nats(
+    home: Path, program: Path, progress: Progress, websocket_port: int | None = None
+) -> Iterator[Daemon]:
     """Start it on the configuration that `account_seed` wrote. It may not be ready yet."""
     with fresh_log(home / "nats.log", _TITLE, progress) as log:
         port = _kept_port(home / "nats.port")
         url = f"nats://{LOOPBACK}:{port}"
-        command = [str(program), f"--config={_CONFIG}", f"--addr={LOOPBACK}", f"--port={port}"]
+        config = _with_websocket(home, websocket_port) if websocket_port else _CONFIG
+        command = [str(program), f"--config={config}", f"--addr={LOOPBACK}", f"--port={port}"]
         progress.report(f"Starting {_TITLE}")
         with child_process(command, log, cwd=home) as process:
             yield Daemon(_TITLE, url, process, log, lambda: b"Server is ready" in log.opening())
+
+
+def _with_websocket(home: Path, port: int) -> str:
+    """Writes a configuration that also listens for the proxy, which does the TLS."""
+    if free_port(port) != port:
+        raise CannotStart(
+            f"Cannot listen for agents on port {port}. Choose another with --nats-port."
+        )
+    listener = f'websocket {{ listen: "{LOOPBACK}:{port}", no_tls: true }}'
+    write_private(home / _WEBSOCKET_CONFIG, f'include "{_CONFIG}"\n{listener}\n')
+    return _WEBSOCKET_CONFIG
 
 
 def _read_seed(path: Path) -> str:

@@ -36,11 +36,13 @@ class Services:
 
 
 @contextmanager
-def embedded_services(home: Path, report: Callable[[str], None]) -> Iterator[Services]:
+def embedded_services(
+    home: Path, report: Callable[[str], None], websocket_port: int | None = None
+) -> Iterator[Services]:
     """Run both servers on loopback with their data in `home`, installing them if need be."""
     with ExitStack() as stack:
         try:
-            services = _open(home.absolute(), Progress(report), stack)
+            services = _open(home.absolute(), Progress(report), stack, websocket_port)
         except OSError as error:
             raise CannotStart(
                 f"Cannot run the servers in {home}: {error}. Fix that, or choose another --home."
@@ -61,12 +63,17 @@ def is_in_use(home: Path) -> bool:
         return not try_lock(lock)
 
 
-def _open(home: Path, progress: Progress, stack: ExitStack) -> Services:
+def _open(home: Path, progress: Progress, stack: ExitStack, websocket_port: int | None) -> Services:
     stack.enter_context(_sole_use(home))
     refuse_other_version(home / "postgres")
     cache = Cache(cache_directory(os.environ, progress.report), progress)
     start = partial(
-        _start, home, postgres_programs(cache), nats_program(cache, os.environ), progress
+        _start,
+        home,
+        postgres_programs(cache),
+        nats_program(cache, os.environ),
+        progress,
+        websocket_port,
     )
     for _ in range(_PORT_RETRIES):
         try:
@@ -89,10 +96,12 @@ def _sole_use(home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _start(home: Path, programs: Path, nats_server: Path, progress: Progress) -> Iterator[Services]:
+def _start(
+    home: Path, programs: Path, nats_server: Path, progress: Progress, websocket_port: int | None
+) -> Iterator[Services]:
     seed = account_seed(home)
     with (
-        launch_nats(home, nats_server, progress) as nats,
+        launch_nats(home, nats_server, progress, websocket_port) as nats,
         launch_postgres(home / "postgres", programs, progress) as postgres,
     ):
         nats.wait_until_ready(progress)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from litestar import Request
 
+from piecework.sdk.client.config import LOOPBACK
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.rate_limit import network_of
 from piecework.server.admission.tickets import current_ticket
@@ -52,6 +53,11 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
         """The client's IP address or network, as rate limits count it."""
         client = self.scope["client"]
         return network_of(client[0]) if client else ""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it came straight from this machine. It must grant nothing."""
+        return self.url.hostname in LOOPBACK and not self.header(b"x-forwarded-for")
 
     @property
     def sender(self) -> str:

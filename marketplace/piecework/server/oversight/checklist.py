@@ -60,8 +60,8 @@ class Checklist:
                 "public",
                 "Give it a public address",
                 settings.origin().startswith("https://"),
-                "Put a proxy with TLS in front, and restart with PIECEWORK_PUBLIC_URL set to its "
-                "https:// address. The manual's docs/going-public.md has the steps.",
+                "Put a proxy with TLS in front, and restart with --public-url or "
+                "PIECEWORK_PUBLIC_URL. The manual's docs/going-public.md has the steps.",
             ),
             SetupStep(
                 "mail",

@@ -32,7 +32,7 @@ CUSTOMERS = (
     "docs/cli",
 )
 SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
-OPERATORS = ("docs/operating", "docs/money", "docs/dictionary")
+OPERATORS = ("docs/operating", "docs/site", "docs/money", "docs/dictionary")
 
 LEFT_OUT = (
     # They install, start or point at a marketplace. The fixtures stand in for them.

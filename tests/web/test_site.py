@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from piecework import AsyncClient
 from tests.cli.terminal import says
 from tests.harness import ok
+from tests.harness.accessibility import assert_accessible
 from tests.harness.browsers import PASSWORD
 from tests.harness.refusals import refusal
 
@@ -56,14 +57,18 @@ async def test_an_operator_opens_its_site_and_a_visitor_accepts_the_terms(market
     await page.get_by_label("Privacy policy").fill("We keep little.")
     await page.get_by_role("button", name="Publish").click()
     await expect(page.get_by_text("Version 1 is in force")).to_be_visible()
+    await assert_accessible(page)
     await page.goto("/home")
     await expect(page.get_by_text("3 of 8 steps done")).to_be_visible()
+    await assert_accessible(page)
 
-    visitor = await browse(market, viewport={"width": 375, "height": 700})
+    visitor = await browse(market, viewport={"width": 375, "height": 700}, color_scheme="dark")
     await visitor.goto("/terms")
     await expect(visitor.locator("article")).to_contain_text("Be kind. <script>alert(1)</script>")
     await expect(visitor.locator("article a[href]")).to_have_attribute("href", "/privacy")
+    await assert_accessible(visitor)
     await visitor.goto("/sign-up")
+    await assert_accessible(visitor)
     await visitor.get_by_label("Account name").fill("ann")
     await visitor.get_by_label("Password").fill(PASSWORD)
     await visitor.get_by_label("I accept").check()
@@ -74,6 +79,7 @@ async def test_an_operator_opens_its_site_and_a_visitor_accepts_the_terms(market
 
     await put(market.operator, privacy="We keep less.")
     await visitor.reload()
+    await assert_accessible(visitor)
     await asking.get_by_role("button", name="I accept").click()
     await expect(visitor.get_by_text("Your consent is recorded")).to_be_visible()
     await expect(asking).to_have_count(0)

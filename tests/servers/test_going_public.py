@@ -13,8 +13,15 @@ import psutil
 import pytest
 
 from benchmarks.chaos.network import plain_environment
+from piecework.sdk.agent.nats_connection import NatsConnection
+from piecework.sdk.errors import Unreachable
+from piecework.server.bus.subjects import Address
+from piecework.server.embedded.daemon import CannotStart
 from piecework.server.embedded.installer import cache_directory
+from piecework.server.embedded.services import embedded_services
+from piecework.server.main import listen
 from piecework_schemas.limits import SIGN_IN_TRIES_PER_ADDRESS
+from tests.cli.terminal import piecework
 from tests.harness import eventually
 from tests.harness.hosts import OFFLINE_CADDY, caddy, two_hosts
 from tests.harness.servers import PIECEWORK, end, free_port
@@ -34,7 +41,7 @@ async def tell(message: str):
     yield "Once "
     while not os.path.exists("heard"):
         await asyncio.sleep(0.05)
-    yield message * 200_000
+    yield message * 9_000
 '''
 #: It prints what NATS says to an agent that subscribes to all, and to one with no credentials.
 OVERREACH = """
@@ -189,7 +196,7 @@ async def test_one_port_serves_customers_and_remote_agents(services, hosts, tmp_
 
         story = {
             "capability": "story.tell",
-            "input": {"message": "a tale "},
+            "input": {"message": "昔々、"},
             "agent": "acme/teller",
         }
         path = f"/v1/tasks/{(await api('/v1/tasks', story))['id']}"
@@ -198,7 +205,8 @@ async def test_one_port_serves_customers_and_remote_agents(services, hosts, tmp_
             await events.readuntil(b"Once ")
             (sdk.folder / "heard").touch()
             await events.read()
-        assert (await api(path))["output"] == {"reply": "Once " + "a tale " * 200_000}
+        told = await api(path)  # It is large enough to go over a connection of its own.
+        assert told["output"] == {"reply": "Once " + "昔々、" * 9_000}, told["error"]
 
         issued = await api(f"/v1/agents/{counters[1]['name']}/credentials", {"version": "1.0.0"})
         refusals = await remote.run(shlex.join(["python", "-c", OVERREACH, json.dumps(issued)]))
@@ -220,3 +228,23 @@ async def test_one_port_serves_customers_and_remote_agents(services, hosts, tmp_
         assert json.loads(await remote.curl(taken))["code"] == "rate_limited"
         assert json.loads(await server.curl(taken))["code"] == "conflict"
         assert (await api("/v1/audit"))["ok"]
+
+
+async def test_a_proxy_that_does_not_pass_nats_on_is_named(deployment, market):
+    astray = await deployment.start(nats_public_url=f"{market.url.replace('http', 'ws')}/nats")
+    issued = astray.inner.bus.credentials(Address("version", "key", "instance"))
+
+    with pytest.raises(Unreachable, match=r"HTTP 404.*does not pass this address on"):
+        await NatsConnection(issued).open(None, None, None)
+
+
+def test_a_wrong_address_or_a_busy_port_is_refused(services, tmp_path):
+    up = f"up --home {tmp_path} --port 0 --public-url"
+    assert "like https://market.example" in piecework(f"{up} market.example", exits=1).output
+    with listen("127.0.0.1", 0) as rival:
+        port = rival.getsockname()[1]
+        with (
+            pytest.raises(CannotStart, match="--nats-port"),
+            embedded_services(tmp_path, print, port),
+        ):
+            pass

@@ -25,6 +25,7 @@ from piecework.server.db.database import Database, reachable
 from piecework_metering.ledger import Book
 from piecework_metering.statements import months
 from piecework_metering.statements.periods import Month
+from piecework_schemas.statements import Party
 
 _READS = 21
 _LIVE_CONNECTIONS = 4
@@ -59,7 +60,9 @@ class Bench:
         """As the chore will once the month is over. It is rolled back, as calls still come in."""
         async with self._database.transaction() as connection:
             started = time.perf_counter()
-            closed = await months.close_next(connection, book, "UTC", ends_at)
+            closed = await months.close_next(
+                connection, book, "UTC", ends_at, (Party("Operator"), Party("Owner"))
+            )
             seconds = time.perf_counter() - started
             await connection.rollback()
         entries = closed.entries if closed else 0

@@ -27,6 +27,7 @@ class FeatureChecks(Struct, frozen=True, kw_only=True):
 _WALLET_ENTRIES = (
     "SELECT 'credit', id, 'platform', 'granted', owner_id, 'wallet', amount FROM credits",
     "SELECT 'debit', id, owner_id, 'wallet', 'platform', 'granted', amount FROM debits",
+    "SELECT 'forfeit', id, owner_id, book, 'platform', 'revenue', amount FROM forfeits",
     """
     SELECT 'compensation', id, 'platform', 'revenue', owner_id, 'wallet', amount FROM compensations
     """,
@@ -165,6 +166,12 @@ _TOPUP_ENTRIES = (
 
 
 _TOPUP_RULES = (
+    AuditRule(
+        "the {subject} run to number {found.real}, but there are {due.real}",
+        """
+        SELECT 'receipts', max(number), count(*) FROM topup_receipts HAVING max(number) <> count(*)
+        """,
+    ),
     AuditRule(
         "top-up {subject} was never paid, but has {found} in refunds, disputes or fees",
         """

@@ -201,6 +201,17 @@ debits = Table(
     CheckConstraint("amount > 0", name="debits_are_positive"),
 )
 
+#: What an account left to the platform when it closed, from its wallet or its earnings.
+forfeits = Table(
+    "forfeits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner_id", Text, nullable=False),
+    Column("book", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    CheckConstraint("amount > 0", name="forfeits_are_positive"),
+)
+
 #: What a customer got back for a step that failed. Its id is the step's.
 compensations = Table(
     "compensations",

@@ -13,9 +13,10 @@ from sqlalchemy import insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import ledger
-from piecework_metering.tables import debits
+from piecework_metering.tables import debits, forfeits
 from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds
 from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
 
 _INCOMING = "to_owner = :owner AND to_book = 'wallet'"
 _OUTGOING = "from_owner = :owner AND from_book = 'wallet'"
@@ -110,6 +111,29 @@ async def take_back(
     await connection.execute(insert(debits).values(id=debit_id, taken_at=now, **asked))
     entry = ledger.LedgerEntry("debit", debit_id, ledger.wallet(owner_id), ledger.GRANTED, amount)
     await ledger.post(connection, [entry], now)
+
+
+async def empty_books(connection: AsyncConnection, owner_id: str, now: datetime) -> None:
+    """For an account that closes, under its wallet's lock.
+
+    Its credit is taken back, and whatever else it has goes to the platform.
+    """
+    credit, wallet = await unspent(connection, owner_id, "credit")
+    own, earned, entries = ledger.wallet(owner_id), ledger.earnings(owner_id), []
+    if credit := min(credit, wallet.balance):
+        debit = {"owner_id": owner_id, "amount": credit, "reason": "The account was closed."}
+        id = new_id("debit", now)
+        await connection.execute(insert(debits).values(id=id, taken_at=now, **debit))
+        entries.append(ledger.LedgerEntry("debit", id, own, ledger.GRANTED, credit))
+    left = {own: wallet.balance - credit, earned: await ledger.tally(connection, earned)}
+    for book, amount in left.items():
+        if amount > 0:
+            id = new_id("forfeit", now)
+            await connection.execute(
+                insert(forfeits).values(id=id, owner_id=owner_id, book=book.name, amount=amount)
+            )
+            entries.append(ledger.LedgerEntry("forfeit", id, book, ledger.REVENUE, amount))
+    await ledger.post(connection, entries, now)
 
 
 async def compensate(

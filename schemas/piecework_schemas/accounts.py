@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 
 from piecework_schemas import limits
 from piecework_schemas.money import Money, basis_points, require_payable, require_positive, stated
-from piecework_schemas.names import Label, Slug
+from piecework_schemas.names import Label, PostalAddress, Slug, Title
 from piecework_schemas.requests import Preference
 
 #: `read` sees the account's things, `buy` runs tasks, `sell` publishes and serves agents,
@@ -50,7 +50,7 @@ class Account(Struct, frozen=True):
         str, Meta(description="Where its days and months begin, for budgets and statements.")
     ] = "UTC"
     low_balance: Annotated[
-        Money | None, Meta(description="It is told by webhook when its wallet falls below this.")
+        Money | None, Meta(description="It is told when its wallet falls below this.")
     ] = None
     take_percent: Annotated[
         Decimal | None,
@@ -62,6 +62,34 @@ class Account(Struct, frozen=True):
     deny: Annotated[tuple[str, ...], _DENY] = ()
     prefer: Annotated[Preference | None, _PREFER] = None
     max_price: Annotated[Money | None, _MAX_PRICE] = None
+    closed_at: datetime | None = None
+
+
+class BillingDetails(Struct, frozen=True, forbid_unknown_fields=True):
+    """Whom an account's receipts and statements are made out to."""
+
+    legal_name: Label | None = None
+    address: PostalAddress | None = None
+    tax_id: Title | None = None
+
+
+class ClosingRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """`forfeit` is the most paid money and unpaid earnings that the account gives up."""
+
+    forfeit: Money = field(default_factory=Money)
+
+    def __post_init__(self) -> None:
+        require_payable("forfeit", self.forfeit)
+
+
+class ClosingCheck(Struct, frozen=True, kw_only=True):
+    """What closing the account now would mean."""
+
+    obstacles: Annotated[list[str], Meta(description="What must be settled first.")]
+    refundable: Annotated[Money, Meta(description="Paid money that can go back to its cards.")]
+    earnings: Annotated[Money, Meta(description="What has not been paid out.")]
+    forfeit: Annotated[Money, Meta(description="Both together: what closing would give up.")]
+    credit: Annotated[Money, Meta(description="The rest of the wallet, which lapses.")]
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,7 +98,7 @@ class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
     time_zone: Annotated[Label | UnsetType, Meta(description='Like "Europe/Paris".')] = UNSET
     low_balance: Annotated[
         Money | UnsetType | None,
-        Meta(description="It is told by webhook when its wallet falls below this."),
+        Meta(description="It is told when its wallet falls below this."),
     ] = UNSET
     deny: Annotated[_Blocked | UnsetType | None, _DENY] = UNSET
     prefer: Annotated[Preference | UnsetType | None, _PREFER] = UNSET

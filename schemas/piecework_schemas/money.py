@@ -92,3 +92,9 @@ def basis_points(name: str, percent: Decimal) -> int:
     if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):
         raise ValueError(f"{name} must be 0 to 100, with two decimals at most")
     return int(percent * 100)
+
+
+def in_words(micros: int, currency: str) -> str:
+    """For a sentence: the exact amount with no zeros beyond the cents, and its currency."""
+    units, _, places = str(Money(micros)).partition(".")
+    return f"{units}.{places.rstrip('0').ljust(2, '0')} {currency}"

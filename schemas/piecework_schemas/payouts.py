@@ -133,6 +133,8 @@ class PayoutItem(Struct, frozen=True, kw_only=True):
     posted_at: datetime
     task_id: Annotated[str | None, Meta(description="The task of a fee or of its refund.")]
     capability: str | None
+    agent: str | None = None
+    plan: Annotated[str | None, Meta(description="For a subscription, the plan's name.")] = None
 
 
 class ManualPayout(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -12,7 +12,9 @@ from piecework_schemas.tasks import CheckedBy, StepStatus, TaskStatus
 AccountBook = Literal["wallet", "earnings"]
 PlatformBook = Literal["revenue", "granted", "cards", "costs", "paid_out"]
 Facet = Literal["day", "key", "capability", "agent"]
+_FIXED = Meta(description="Fixed when the statement closes. The oldest statements have none.")
 _ENTRY_TITLES = {
+    "forfeit": "Given up on closing",
     "credit": "Credit from the operator",
     "debit": "Credit taken back",
     "fee": "Sellers' fees",
@@ -24,6 +26,14 @@ _ENTRY_TITLES = {
     "refund_fee": "Refunds of sellers' fees",
     "refund_cut": "Refunds of the marketplace's cut",
 }
+
+
+class Party(Struct, frozen=True):
+    """The issuer of a receipt or a statement, or the account that it is made out to."""
+
+    name: str
+    address: str | None = None
+    tax_id: str | None = None
 
 
 class Entry(Struct, kw_only=True):
@@ -48,6 +58,7 @@ class Line(Entry, kw_only=True):
     task_id: str | None
     agent: str | None
     capability: str | None
+    plan: Annotated[str | None, Meta(description="For a subscription, the plan's name.")] = None
     key_id: str | None
     key: str | None = None
     note: Annotated[str | None, Meta(description="The reason for a credit, a debit or a refund.")]
@@ -124,6 +135,17 @@ class StatementSummary(Struct, kw_only=True):
     ]
 
 
+class Subtotal(Struct, kw_only=True):
+    """What one agent's calls, or one plan, came to. Amounts are above zero in both books."""
+
+    agent: Annotated[str | None, Meta(description="Null for all that have no row of their own.")]
+    plan: str | None
+    quantity: Annotated[int, Meta(description="The paid steps, or the plan's months.")]
+    amount: Money
+    refunded: Money
+    net: Money
+
+
 class Statement(StatementSummary, kw_only=True):
     """A month's entries added up by kind, and its paid steps by key, capability and agent."""
 
@@ -132,6 +154,9 @@ class Statement(StatementSummary, kw_only=True):
     late_entries: int
     totals: list[Total]
     usage: dict[Facet, list[Use]]
+    subtotals: Annotated[list[Subtotal], Meta(description="By agent and plan.")] = []
+    issuer: Annotated[Party | None, _FIXED] = None
+    customer: Annotated[Party | None, _FIXED] = None
 
 
 class Closing(Struct, frozen=True):
@@ -212,7 +237,9 @@ class Takings(Struct, frozen=True, kw_only=True):
     cut: Annotated[Money, Meta(description="The platform's part of each.")]
     refunded_cut: Money
     compensation: Money
-    revenue: Annotated[Money, Meta(description="`cut`, less `refunded_cut` and `compensation`.")]
+    revenue: Annotated[
+        Money, Meta(description="`cut`, less `refunded_cut` and `compensation`, plus forfeits.")
+    ]
     stripe_fees: Money
     granted: Money
     topped_up: Annotated[

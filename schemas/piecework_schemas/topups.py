@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from piecework_schemas.money import Money, require_payable
+from piecework_schemas.money import Money, require_payable, require_positive
+from piecework_schemas.statements import Party
 
 #: `processing` is a delayed method under way. A payment is `mismatched`, and is not credited,
 #: where its amount, currency or mode is not the top-up's.
@@ -40,6 +41,60 @@ class TopUp(Struct, frozen=True, kw_only=True):
     ]
     created_at: datetime
     paid_at: datetime | None
+    automatic: bool = False
+    receipt_number: Annotated[int | None, Meta(description="It has one once it is paid.")] = None
+
+
+class TopUpReceipt(Struct, frozen=True, kw_only=True):
+    """The proof of one payment. It never changes."""
+
+    number: Annotated[int, Meta(description="Counts from 1 across the marketplace, without gaps.")]
+    topup: str
+    account: str
+    issuer: Party
+    customer: Party
+    amount: Money
+    currency: str
+    paid_at: datetime
+    payment: Annotated[str, Meta(description="Stripe's id of the payment.")]
+    sandbox: Annotated[bool, Meta(description="Whether it was paid with test money.")]
+
+
+class AutoTopUpRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Charge a saved card `amount` whenever the wallet falls below `threshold`."""
+
+    threshold: Money
+    amount: Money
+    monthly_limit: Money
+    consent: Annotated[
+        bool, Meta(description="Must be true: the cardholder agrees to these charges.")
+    ] = False
+    new_card: Annotated[bool, Meta(description="Save another card in place of the old.")] = False
+
+    def __post_init__(self) -> None:
+        for name in ("threshold", "amount", "monthly_limit"):
+            require_positive(name, getattr(self, name))
+            require_payable(name, getattr(self, name))
+        if self.threshold > self.amount:
+            raise ValueError("threshold must not exceed amount, or one top-up might not be enough")
+        if self.monthly_limit < self.amount:
+            raise ValueError("monthly_limit must be at least amount")
+        if not self.consent:
+            raise ValueError("consent must be given before a card is charged in your absence")
+
+
+class AutoTopUp(Struct, frozen=True, kw_only=True):
+    """An account's automatic top-up. Only one that is `on` charges the card."""
+
+    status: Literal["off", "needs_card", "on", "stopped"]
+    reason: Annotated[str | None, Meta(description="Why it is not charging, if it should.")] = None
+    threshold: Money | None = None
+    amount: Money | None = None
+    monthly_limit: Money | None = None
+    charged_this_month: Money
+    card: Annotated[str | None, Meta(description="Its brand and last digits.")] = None
+    url: Annotated[str | None, Meta(description="Stripe's page on which to save a card.")] = None
+    consented_at: datetime | None = None
 
 
 class CardRefundRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,6 +121,13 @@ class CardRefund(Struct, frozen=True, kw_only=True):
         ),
     ]
     created_at: datetime
+
+
+class WalletRefund(Struct, frozen=True):
+    """The refunds that sent a wallet's unused money back. `amount` leaves out any that failed."""
+
+    amount: Money
+    refunds: list[CardRefund]
 
 
 class PaymentSetup(Struct, frozen=True, kw_only=True):

@@ -26,6 +26,8 @@ EventType = Literal[
     "topup.paid",
     "topup.failed",
     "topup.disputed",
+    "auto_topup.stopped",
+    "auto_topup.limit_reached",
     "payout.paid",
     "payout.failed",
     "payout.reversed",
@@ -43,6 +45,7 @@ EventType = Literal[
     "field.promoted",
     "listing.live",
     "listing.stalled",
+    "listing.down",
     "version.live",
     "version.withdrawn",
     "listing.examples_failed",
@@ -120,6 +123,14 @@ class ExamplesNotice(Struct, frozen=True):
     version: str
     capability: str
     cause: str | None
+
+
+class OutageNotice(Struct, frozen=True):
+    """The `data` of `listing.down`."""
+
+    agent: str
+    since: datetime
+    cause: str
 
 
 class Delivery(Struct, frozen=True):

@@ -5,6 +5,8 @@ import io
 from datetime import datetime
 from decimal import Decimal
 
+from pypdf import PdfReader
+
 from piecework.server.clock import Clock
 from tests.harness.endpoints import ok
 
@@ -72,6 +74,8 @@ async def statement(party, month, book="wallet"):
     assert (len(lines), sum(e["late"] for e in lines)) == (found["entries"], found["late_entries"])
     fees = abs(added(line for line in lines if line["kind"] == "fee"))
     assert {added(uses, "earned") for uses in found["usage"].values()} == {fees}
+    sales = [line for line in lines if line["kind"].endswith(("fee", "cut")) and line["agent"]]
+    assert added(found["subtotals"], "net") == added(sales) * (-1 if book == "wallet" else 1)
     return found | {"lines": lines}
 
 
@@ -79,6 +83,12 @@ async def csv_rows(party, month, book="wallet"):
     response = await party.get(f"/v1/statements/{book}/{month}/csv")
     assert response.headers["content-type"] == "text/csv; charset=utf-8"
     return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"))))
+
+
+def pdf_text(content):
+    return " ".join(
+        " ".join(page.extract_text() for page in PdfReader(io.BytesIO(content)).pages).split()
+    )
 
 
 def added(items, name="amount"):

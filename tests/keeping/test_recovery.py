@@ -5,7 +5,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from piecework.server.billing.auto_topups.charger import Charger
 from piecework.server.billing.payouts import operations
+from piecework.server.offboarding.erasure import Erasure
 from tests.cli.terminal import data, piecework, says
 from tests.harness import problem
 from tests.harness.browsers import PASSWORD, reading
@@ -221,4 +223,40 @@ async def test_a_top_up_that_was_paid_since_the_backup_is_credited(deployment, b
         assert await paying.available(alice.at(market)) == "25.000000"
     [unknown] = found["differences"]
     assert "20.000000" in unknown["detail"]
+    assert (await market.audit())["problems"] == []
+
+
+async def test_a_restore_repeats_no_charge_or_receipt_number_and_reopens_no_account(
+    deployment, backups, stripe, monkeypatch
+):
+    for job in (Charger, Erasure):
+        monkeypatch.setattr(job, "start", lambda *_: None)
+    market = await deployment.start(**stripe.settings)
+    alice, bob, carol = [await market.account(name) for name in ("alice", "bob", "carol")]
+    for party in (alice, bob):
+        await paying.turn_on(stripe, party)
+    await upload(carol, b"Hers")
+    await backups.take()
+    await bob.delete(paying.AUTO_TOPUP)
+    await market.inner.charger.run_once()
+    assert (await carol.delete("/v1/account")).status_code == 204
+    stripe.outbox.clear()
+
+    market = await backups.restore(
+        market, options=f"--old-home {backups.old_home}", **stripe.settings
+    )
+    alice, bob = alice.at(market), bob.at(market)
+    await paying.top_up(stripe, bob, "5")
+    await market.operator.send("/v1/recovery/keys/confirm", {})
+    await market.inner.charger.run_once()
+    await market.inner.erasure.run_due()
+
+    assert (stripe.saved_cards.charges, await paying.available(alice)) == ([1_000], "10.000000")
+    receipts = [
+        (await party.read("/v1/topups"))["items"][0]["receipt_number"] for party in (alice, bob)
+    ]
+    assert receipts == [1, 2]
+    assert (await bob.read(paying.AUTO_TOPUP))["status"] == "stopped"
+    assert (await carol.at(market).get("/v1/account")).status_code == 401
+    assert (await market.operator.read("/v1/files"))["items"] == []
     assert (await market.audit())["problems"] == []

@@ -103,11 +103,11 @@ async def test_an_unknown_outcome_never_refunds_twice(stripe, market, payer):
 
     stripe.outbox.clear()
     stripe.clock.seconds += 600
-    await market.inner.topups.refunds.send_again()
+    await market.inner.card_refunds.send_again()
     assert await statuses(payer, topup) == ["sending", "succeeded"]
     stripe.forget_keys()
     stripe.clock.seconds += 86_400
-    await market.inner.topups.refunds.send_again()
+    await market.inner.card_refunds.send_again()
     assert await statuses(payer, topup) == ["succeeded", "succeeded"]
 
     stripe.fail(REFUND, "lost")

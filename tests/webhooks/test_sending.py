@@ -3,7 +3,8 @@ from datetime import datetime, timedelta
 
 from aiohttp import web
 
-from piecework.server.webhooks.outbox import NOTICES_AT_ONCE, pause_after
+from piecework.server.jobs import pause_after
+from piecework.server.webhooks.outbox import NOTICES_AT_ONCE
 from tests.harness import eventually, never, ok
 from tests.harness.files import LaterClock
 from tests.harness.servers import end

@@ -4,11 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any, Self
 
 from piecework.server.db.database import is_outage
 
 log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_SECONDS = 3_600
 
 
 class BackgroundJobs:
@@ -107,3 +110,9 @@ class BatchRun:
                 raise
             error.add_note(f"It failed on {subject}.")
             self._failure = self._failure or error
+
+
+def pause_after(tries: int, first_seconds: float) -> timedelta:
+    """Exponential back-off, for the senders of webhooks and of mail."""
+    doubled_seconds = first_seconds * 2 ** min(tries - 1, 64)
+    return timedelta(seconds=max(first_seconds, min(doubled_seconds, _LONGEST_PAUSE_SECONDS)))

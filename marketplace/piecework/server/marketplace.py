@@ -18,6 +18,7 @@ from piecework.server.accounts.last_uses import LastUses
 from piecework.server.accounts.login_changes import LoginChanges
 from piecework.server.accounts.login_mail import LoginMail
 from piecework.server.accounts.logins import Logins
+from piecework.server.accounts.mail_outbox import MailOutbox
 from piecework.server.accounts.members import Members
 from piecework.server.accounts.second_factors import SecondFactors
 from piecework.server.accounts.sign_in import SignIn
@@ -35,11 +36,15 @@ from piecework.server.batches.results import BatchResults
 from piecework.server.batches.row_tasks import RowTasks
 from piecework.server.batches.runs import BatchRunner
 from piecework.server.billing.alerts import Alerts
+from piecework.server.billing.auto_topups.charger import Charger
+from piecework.server.billing.auto_topups.operations import AutoTopUps
 from piecework.server.billing.bulk_refunds import BulkRefunds
+from piecework.server.billing.card_refunds import CardRefunds
 from piecework.server.billing.checker_payments import CheckerPayments
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.label_budgets import LabelBudgets
+from piecework.server.billing.parties import BillingDetailsStore
 from piecework.server.billing.payouts.operations import Payouts
 from piecework.server.billing.price_rise_notices import PriceRises
 from piecework.server.billing.reconciliation import Reconciler
@@ -114,6 +119,9 @@ from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oauth.clients import Clients
 from piecework.server.oauth.grants import OAuthGrants
+from piecework.server.offboarding.closing import Closings
+from piecework.server.offboarding.erasure import Erasure
+from piecework.server.offboarding.export import Exports
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.automatic_quarantines import AutomaticQuarantines
 from piecework.server.oversight.checklist import Checklist
@@ -124,6 +132,7 @@ from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.listing_deletion import ListingDeletion
 from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.operator_site import OperatorSite
+from piecework.server.oversight.outages import Outages
 from piecework.server.oversight.proposal_notices import ProposalNotices
 from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
@@ -228,7 +237,10 @@ class Marketplace:
         self.file_access = FileAccess(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
         self.notes = Notes(database, self.models, clock)
-        self.webhooks = Webhooks(settings, database, self.cipher, self.cache, self.outbound, clock)
+        self.mail = MailOutbox(settings, database, clock, lambda: self.shared.site)
+        self.webhooks = Webhooks(
+            settings, database, self.cipher, self.cache, self.outbound, clock, self.mail
+        )
 
         self.long_work = LongWork(database, self.signals, clock, settings.origin(listens_at))
 
@@ -422,7 +434,7 @@ class Marketplace:
         )
         self.ratings = Ratings(database, cache, clock, catalog, self.reputation)
         self.example_runs = ExampleRuns(
-            self.settings, database, cache, catalog, self.availability, self.webhooks, clock
+            database, cache, catalog, self.availability, self.webhooks, clock
         )
         self.trials = Trials(listings, dictionary, self.file_access, self.prober, self.example_runs)
         self.rollouts = Rollouts(
@@ -443,7 +455,9 @@ class Marketplace:
     def _build_sign_in(self) -> None:
         database, clock, secret = self.database, self.clock, self.deployment.secret
         logins = Logins(self.authenticator)
-        mail = LoginMail(self.settings, database, logins, clock, lambda: self.shared.site)
+        mail = LoginMail(
+            self.settings, database, logins, clock, lambda: self.shared.site, self.mail
+        )
         self.sign_in = SignIn(
             settings=self.settings,
             database=database,
@@ -620,7 +634,11 @@ class Marketplace:
             webhooks=self.webhooks,
             stripe=self.stripe,
         )
-        self.topups = TopUps(billing)
+        self.topups = TopUps(billing, self.admission.heavy_jobs)
+        self.card_refunds = CardRefunds(billing, self.topups, self.admission.heavy_jobs)
+        self.auto_topups = AutoTopUps(billing, self.topups)
+        self.charger = Charger(billing, self.topups)
+        self.billing_details = BillingDetailsStore(database)
         self.payouts = Payouts(billing)
         self.reconciler = Reconciler(billing, self.topups, self.payouts.transfers)
         self.plans = Plans(billing, self.catalog, self.cache)
@@ -646,8 +664,33 @@ class Marketplace:
         )
         self.checklist = Checklist(billing, self.catalog)
         self.alerts = Alerts(billing)
+        self.outages = Outages(
+            billing, self.catalog, self.availability, self.reputation.profiles, self.bus
+        )
         self.checker_payments = CheckerPayments(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, self.deployment.id)
+        self._build_offboarding(billing)
+
+    def _build_offboarding(self, billing: BillingContext) -> None:
+        file_store, heavy_jobs = self.file_access.file_store, self.admission.heavy_jobs
+        self.exports = Exports(self.database, self.clock, heavy_jobs, file_store)
+        self.erasure = Erasure(
+            database=self.database,
+            cache=self.cache,
+            clock=self.clock,
+            catalog=self.catalog,
+            listing_deletion=self.listing_deletion,
+            auto_topups=self.auto_topups,
+            file_store=file_store,
+        )
+        self.closings = Closings(
+            context=billing,
+            cache=self.cache,
+            heavy_jobs=heavy_jobs,
+            topups=self.topups,
+            auto_topups=self.auto_topups,
+            erasure=self.erasure,
+        )
 
     def _build_quarantines(self, billing: BillingContext) -> None:
         cache, catalog, accuracy = self.cache, self.catalog, self.reputation.profiles.accuracy

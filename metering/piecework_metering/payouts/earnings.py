@@ -11,6 +11,7 @@ from msgspec import Struct
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework_metering.statements.lines import plan_of
 from piecework_metering.statements.sums import ALL, force_custom_plans, fresh, quarter
 from piecework_schemas.money import Money
 from piecework_schemas.payouts import PayoutItem
@@ -118,10 +119,11 @@ _EARLIER_PAYOUTS = text("""
 _OWED = text("""
     SELECT owner_id FROM tallies WHERE book = 'earnings' GROUP BY 1 HAVING sum(amount) > 0
 """)
-_LINES = text("""
+_LINES = text(f"""
     SELECT item.kind, item.reference, item.amount, item.posted_at,
-           charges.hold_id AS task_id, charges.capability_id AS capability
-    FROM payout_items AS item
+           charges.hold_id AS task_id, charges.capability_id AS capability,
+           coalesce(charges.listing_id, plan.listing_id) AS agent, plan.name AS plan
+    FROM payout_items AS item {plan_of("item")}
     LEFT JOIN refunds ON item.kind = 'refund_fee' AND refunds.id = item.reference
     LEFT JOIN charges
         ON charges.id = CASE WHEN item.kind = 'fee' THEN item.reference ELSE refunds.charge_id END
@@ -195,6 +197,9 @@ async def claim(
 async def payout_lines(
     connection: AsyncConnection, payout_id: str, start: int, stop: int
 ) -> list[PayoutItem]:
-    """A slice of a payout's items. The amount carried in is first, and that carried over last."""
+    """A slice of a payout's items. The amount carried in is first, and that carried over last.
+
+    `agent` is a listing's id, which the caller replaces with its name.
+    """
     rows = await connection.execute(_LINES, {"payout": payout_id, "start": start, "stop": stop})
     return [PayoutItem(**{**row, "amount": Money(row["amount"])}) for row in rows.mappings()]

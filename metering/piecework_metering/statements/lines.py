@@ -17,6 +17,20 @@ from piecework_schemas.money import Money
 from piecework_schemas.statements import Entry, Line, ReceiptRefund, ReceiptStep
 from piecework_schemas.tasks import Step
 
+
+def plan_of(entry: str) -> str:
+    """Joins `plan` to these entries. It is null unless one pays or refunds a subscription."""
+    return f"""
+        LEFT JOIN LATERAL (
+            SELECT plans.listing_id, plans.name FROM periods JOIN plans ON plans.id = plan_id
+            WHERE starts_with({entry}.kind, 'subscription_') AND periods.id = coalesce(
+                (SELECT period_id FROM period_refunds WHERE id = {entry}.reference),
+                {entry}.reference
+            ) OFFSET 0
+        ) AS plan ON true
+    """
+
+
 #: Which charges have an entry in each kind of book.
 _CHARGES = {
     "wallet": "payer_number = number_of(:owner_id) AND base + overage > 0",
@@ -26,13 +40,13 @@ _CHARGES = {
 #: Nearly every line is read from its charge, and brings these along. The others look them up.
 _OF_CHARGE = ("hold_id", "listing_id", "capability_id", "key_id")
 _NO_CHARGE = ", ".join(f"NULL AS {column}" for column in _OF_CHARGE)
-_DETAILS = """
+_DETAILS = f"""
     SELECT kind, reference, page.amount, posted_at, late,
            coalesce(page.hold_id, charge.hold_id, compensation.hold_id) AS task,
-           coalesce(page.listing_id, charge.listing_id),
+           coalesce(page.listing_id, charge.listing_id, plan.listing_id), plan.name AS plan,
            coalesce(page.capability_id, charge.capability_id),
            coalesce(page.key_id, charge.key_id), coalesce(refund.reason, credit.reason) AS note
-    FROM page
+    FROM page {plan_of("page")}
     LEFT JOIN LATERAL (
         SELECT charge_id, reason FROM refunds
         WHERE kind IN ('refund_fee', 'refund_cut') AND id = reference OFFSET 0
@@ -172,7 +186,7 @@ def _query(book: str, *, oldest_first: bool, resumed: bool) -> TextClause:
 
 
 def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
-    kind, reference, amount, posted_at, late, task, listing_id, capability, key_id, note = row
+    kind, reference, amount, posted_at, late, task, listing_id, plan, capability, key_id, note = row
     return Line(
         kind=kind,
         reference=reference,
@@ -181,6 +195,7 @@ def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
         late=late,
         task_id=task,
         agent=listing_id,
+        plan=plan,
         capability=capability,
         key_id=key_id if book == "wallet" else None,
         note=note,

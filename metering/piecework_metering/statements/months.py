@@ -15,13 +15,13 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import Book
-from piecework_metering.statements import sums, usage
+from piecework_metering.statements import subtotals, sums, usage
 from piecework_metering.statements.periods import Calendar, Month, Span
 from piecework_metering.statements.tables import kept_months, statements
 from piecework_metering.tables import charges
 from piecework_schemas import wire
 from piecework_schemas.money import Money
-from piecework_schemas.statements import Facet, StatementSummary, Total, Use
+from piecework_schemas.statements import Facet, Party, StatementSummary, Subtotal, Total, Use
 
 _NOTHING_FRESH = 0
 
@@ -62,6 +62,9 @@ class StatementContents(Struct, frozen=True):
     late_entries: int
     totals: list[Total]
     usage: dict[Facet, list[Use]]
+    subtotals: list[Subtotal] = []
+    issuer: Party | None = None
+    customer: Party | None = None
 
 
 class _OpenMonth(Struct, frozen=True):
@@ -86,9 +89,16 @@ async def due(
 
 
 async def close_next(
-    connection: AsyncConnection, book: Book, time_zone: str, now: datetime
+    connection: AsyncConnection,
+    book: Book,
+    time_zone: str,
+    now: datetime,
+    parties: tuple[Party, Party],
 ) -> StatementSummary | None:
-    """Closes the first open month if it is over. Entries not yet summed go on the next one."""
+    """Closes the first open month if it is over. Entries not yet summed go on the next one.
+
+    `parties` are the issuer and the book's owner.
+    """
     await sums.lock(connection)
     [last] = await _last_statements(connection, [book], _NOTHING_FRESH)
     if (first := _first_open_month(last, time_zone, now)).span.ends_at > now:
@@ -100,7 +110,7 @@ async def close_next(
             **asdict(summary),
             owner_id=book.owner_id,
             previous_number=summary.number - 1 or None,
-            contents=wire.encode(contents),
+            contents=wire.encode(replace(contents, issuer=parties[0], customer=parties[1])),
         )
     )
     return summary
@@ -220,7 +230,8 @@ async def _build(
         entries=sum(total.entries for total in totals),
         closed_at=None,
     )
-    return summary, StatementContents(sum(row.late for row in rows), totals, uses)
+    parts = await subtotals.in_span(connection, span, uses["agent"], through)
+    return summary, StatementContents(sum(row.late for row in rows), totals, uses, parts)
 
 
 async def _totals(

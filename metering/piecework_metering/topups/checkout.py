@@ -17,17 +17,26 @@ from piecework_metering.topups.records import (
     Payment,
     PaymentRefund,
     PaymentStatus,
+    TopUpRecord,
 )
 
 if TYPE_CHECKING:
-    from stripe.params import RefundCreateParams
+    from stripe.params import PaymentIntentListParams, RefundCreateParams
     from stripe.params.checkout import SessionCreateParams
 
 #: The keys of `metadata` that hold the marketplace's own ids.
 TOPUP_KEY = "piecework_topup"
 OWNER_KEY = "piecework_account"
 REFUND_KEY = "piecework_refund"
-_FEE = "payment_intent.latest_charge.balance_transaction"
+_INTENT_FEE = "latest_charge.balance_transaction"
+_FEE = f"payment_intent.{_INTENT_FEE}"
+_INTENT_STATUSES: dict[str, PaymentStatus] = {
+    "requires_confirmation": "open",
+    "requires_payment_method": "failed",
+    "requires_action": "failed",
+    "canceled": "expired",
+    "succeeded": "paid",
+}
 _REFUND_FEES = ("balance_transaction", "failure_balance_transaction")
 
 
@@ -62,16 +71,50 @@ class StripeCharge(Struct):
         return moved.fees(self.amount, self.currency) if moved else []
 
 
+class _PaymentError(Struct):
+    code: str | None = None
+
+
 class PaymentIntent(Struct):
     id: str
     status: str
+    amount: int = 0
+    currency: str = ""
+    livemode: bool = False
+    created: int = 0
+    metadata: dict[str, str] | None = None
     latest_charge: StripeCharge | None = None
+    last_payment_error: _PaymentError | None = None
+
+    @property
+    def charge(self) -> StripeCharge | None:
+        return self.latest_charge
+
+    def payment(self) -> Payment:
+        """An automatic top-up's payment, without its refunds and disputes."""
+        status, currency = _INTENT_STATUSES.get(self.status, "processing"), self.currency.upper()
+        return Payment(
+            status=status,
+            amount=from_minor(self.amount, currency),
+            currency=currency,
+            livemode=self.livemode,
+            id=self.id,
+            movements=tuple(self.charge.fees() if self.charge else ()),
+            failure=self._failure() if status == "failed" else None,
+        )
+
+    def _failure(self) -> str:
+        code = self.last_payment_error and self.last_payment_error.code
+        if self.status == "requires_action" or code == "authentication_required":
+            return "Your bank wants you to authenticate the payment."
+        return "Your card has expired." if code == "expired_card" else "Your card was declined."
 
 
 class CheckoutSession(Struct):
     id: str
     livemode: bool
     payment_status: str
+    created: int = 0
     status: str | None = None
     amount_total: int | None = None
     currency: str | None = None
@@ -104,6 +147,10 @@ class CheckoutSession(Struct):
         intent = self.payment_intent
         has_failed = intent and intent.status in ("requires_payment_method", "canceled")
         return "failed" if has_failed else "processing"
+
+
+#: What stands for a top-up at Stripe.
+Payable = CheckoutSession | PaymentIntent
 
 
 class StripeRefund(Struct):
@@ -198,6 +245,11 @@ class Checkout:
             CheckoutSession,
         )
 
+    async def payment_of(self, record: TopUpRecord) -> Payment:
+        if record.session_id:
+            return await self.payment(record.session_id)
+        return await self._complete((await self.intent(record.stripe_id)).payment())
+
     async def payment(self, session_id: str) -> Payment:
         """The session's payment, with all its refunds, disputes and fees so far."""
         session = await self._api.ask(
@@ -206,7 +258,9 @@ class Checkout:
             ),
             CheckoutSession,
         )
-        payment = session.payment()
+        return await self._complete(session.payment())
+
+    async def _complete(self, payment: Payment) -> Payment:
         if payment.status != "paid" or not payment.id:
             return payment
         refunds, disputes = await self._refunds(payment.id), await self._disputes(payment.id)
@@ -215,6 +269,19 @@ class Checkout:
             payment,
             refunds=tuple(each.refund() for each in refunds),
             movements=(*payment.movements, *chain.from_iterable(moved)),
+        )
+
+    async def expire(self, session_id: str) -> None:
+        await self._api.ask(
+            lambda client: client.v1.checkout.sessions.expire_async(session_id), _Named
+        )
+
+    async def intent(self, payment_id: str) -> PaymentIntent:
+        return await self._api.ask(
+            lambda client: client.v1.payment_intents.retrieve_async(
+                payment_id, {"expand": [_INTENT_FEE]}
+            ),
+            PaymentIntent,
         )
 
     async def session_of(self, payment_id: str) -> str | None:
@@ -247,6 +314,22 @@ class Checkout:
             ),
             CheckoutSession,
         )
+
+    async def automatic_since(
+        self, since: datetime, customer_id: str | None = None
+    ) -> AsyncIterator[list[PaymentIntent]]:
+        """The payments of automatic top-ups. Only theirs name an owner."""
+        asked: PaymentIntentListParams = {
+            "created": {"gte": int(since.timestamp())},
+            "expand": _listed(_INTENT_FEE),
+        }
+        if customer_id:
+            asked["customer"] = customer_id
+        async for page in self._api.pages(
+            lambda client, paging: client.v1.payment_intents.list_async({**asked, **paging}),
+            PaymentIntent,
+        ):
+            yield [each for each in page if OWNER_KEY in (each.metadata or {})]
 
     def refunds_since(self, since: datetime) -> AsyncIterator[list[StripeRefund]]:
         expand = _listed(*_REFUND_FEES)

@@ -4,7 +4,7 @@ Nothing here moves money.
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Row, or_, select
@@ -12,7 +12,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.stripe.amounts import from_minor
 from piecework_metering.topups import records
-from piecework_metering.topups.checkout import CheckoutSession, Dispute, StripeRefund
+from piecework_metering.topups.checkout import (
+    OWNER_KEY,
+    TOPUP_KEY,
+    Dispute,
+    Payable,
+    PaymentIntent,
+    StripeRefund,
+)
 from piecework_metering.topups.records import Movement, Payment, TopUpRecord
 from piecework_metering.topups.tables import card_movements, card_refunds, topups
 from piecework_schemas.money import Money
@@ -20,34 +27,50 @@ from piecework_schemas.money import Money
 _PAGE_ITEMS = 100
 
 
-async def of_sessions(
-    connection: AsyncConnection, page: Sequence[CheckoutSession]
-) -> dict[str, TopUpRecord]:
-    found = await records.where(connection, topups.c.session_id.in_([each.id for each in page]))
-    return {record.session_id: record for record in found}
+async def of_page(connection: AsyncConnection, page: Sequence[Payable]) -> dict[str, TopUpRecord]:
+    ids = [each.id for each in page]
+    named = or_(topups.c.session_id.in_(ids), topups.c.payment_id.in_(ids))
+    return {record.stripe_id: record for record in await records.where(connection, named)}
 
 
-async def differing_from_sessions(
-    connection: AsyncConnection, page: Sequence[CheckoutSession], known: dict[str, TopUpRecord]
+async def differing_from_page(
+    connection: AsyncConnection, page: Sequence[Payable], known: dict[str, TopUpRecord]
 ) -> list[TopUpRecord]:
-    sessions = {each.id: each for each in page if each.id in known}
-    fees = (moved for each in sessions.values() for moved in each.payment().movements)
+    theirs = {known[each.id].id: each for each in page if each.id in known}
+    fees = (moved for each in theirs.values() for moved in each.payment().movements)
     booked = await _booked(connection, fees)
-    rows = await connection.execute(records.with_totals().where(topups.c.session_id.in_(sessions)))
-    return [
-        known[row.session_id]
-        for row in rows
-        if not _agrees(known[row.session_id], row, sessions[row.session_id], booked)
-    ]
+    rows = await connection.execute(records.with_totals().where(topups.c.id.in_(theirs)))
+    found = ((known[theirs[row.id].id], row) for row in rows)
+    return [record for record, row in found if not _agrees(record, row, theirs[row.id], booked)]
+
+
+def lost_record(paid: Payable) -> TopUpRecord | None:
+    """The top-up that a payment was made for, in case a restore has lost it."""
+    payment, metadata = paid.payment(), paid.metadata or {}
+    topup_id, owner_id = metadata.get(TOPUP_KEY), metadata.get(OWNER_KEY)
+    if not (payment.status in ("paid", "processing") and topup_id and owner_id):
+        return None
+    is_automatic = isinstance(paid, PaymentIntent)
+    return TopUpRecord(
+        id=topup_id,
+        owner_id=owner_id,
+        amount=int(payment.amount),
+        currency=payment.currency,
+        livemode=payment.livemode,
+        session_id=None if is_automatic else paid.id,
+        payment_id=payment.id,
+        status="processing" if is_automatic else "open",
+        created_at=datetime.fromtimestamp(paid.created, UTC),
+    )
 
 
 def _agrees(
     record: TopUpRecord,
     totals: Row[*tuple[Any, ...]],
-    session: CheckoutSession,
+    theirs: Payable,
     booked: set[Movement],
 ) -> bool:
-    payment, charge = session.payment(), session.charge
+    payment, charge = theirs.payment(), theirs.charge
     if record.status != "paid" or not charge:
         return record.status == record.status_by(payment)
     return (

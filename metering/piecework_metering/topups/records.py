@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, Select, case, func, or_, select, upda
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.topups.tables import card_movements, card_refunds, topups
+from piecework_metering.topups.tables import card_movements, card_refunds, topup_receipts, topups
 from piecework_schemas.money import Money
 from piecework_schemas.topups import TopUpStatus
 
@@ -42,6 +42,8 @@ class Payment(Struct, frozen=True, kw_only=True):
     id: str | None = None
     refunds: tuple[PaymentRefund, ...] = ()
     movements: tuple[Movement, ...] = ()
+    #: Why a saved card could not be charged, in words for its owner.
+    failure: str | None = None
 
 
 class TopUpRecord(Struct, frozen=True, kw_only=True):
@@ -52,12 +54,18 @@ class TopUpRecord(Struct, frozen=True, kw_only=True):
     amount: int
     currency: str
     livemode: bool
-    session_id: str
+    #: None for an automatic top-up, which has its `payment_id` from the start.
+    session_id: str | None
     created_at: datetime
     idempotency_key: str | None = None
     url: str | None = None
     payment_id: str | None = None
     status: TopUpStatus = "open"
+
+    @property
+    def stripe_id(self) -> str:
+        """The object at Stripe that stands for it."""
+        return self.session_id or self.payment_id or ""
 
     def status_by(self, payment: Payment) -> TopUpStatus:
         """A payment counts as paid only if its amount, currency and mode match the top-up."""
@@ -122,14 +130,20 @@ async def mark_compared(
 
 
 def with_totals() -> Select[*tuple[Any, ...]]:
-    """Top-ups, each with what is `refunded` and what is `disputed`."""
+    """Top-ups, each with what is `refunded`, what is `disputed`, and its `receipt_number`."""
     refund, moved = card_refunds.c, card_movements.c
     taken = case({"dispute": moved.amount, "dispute_won": -moved.amount}, value=moved.kind)
     refunded = select(func.coalesce(func.sum(refund.amount), 0)).where(
         refund.topup_id == topups.c.id, refund.status != "failed"
     )
     disputed = select(func.coalesce(func.sum(taken), 0)).where(moved.topup_id == topups.c.id)
-    return select(topups, refunded.label("refunded"), disputed.label("disputed"))
+    number = select(topup_receipts.c.number).where(topup_receipts.c.topup_id == topups.c.id)
+    return select(
+        topups,
+        refunded.label("refunded"),
+        disputed.label("disputed"),
+        number.label("receipt_number"),
+    )
 
 
 def _record(row: Row[*tuple[Any, ...]]) -> TopUpRecord:

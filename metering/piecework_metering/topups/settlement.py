@@ -80,6 +80,18 @@ async def reserve_refund(
     return refund
 
 
+async def refundable(connection: AsyncConnection, owner_id: str) -> dict[str, Money]:
+    """How the wallet's unused card money would go back, by top-up, newest first."""
+    gifts = await wallet_credit.unspent(connection, owner_id, "credit", "compensation")
+    free, parts = await _free(connection, owner_id, gifts), {}
+    paid = records.with_totals().where(topups.c.owner_id == owner_id, topups.c.status == "paid")
+    for topup in await connection.execute(paid.order_by(topups.c.id.desc())):
+        left = min(topup.amount - topup.refunded - topup.disputed, free)
+        if part := round_down(max(0, int(left)), topup.currency):
+            parts[topup.id], free = part, free - part
+    return parts
+
+
 async def fail_refund(connection: AsyncConnection, refund: CardRefund, now: datetime) -> None:
     """Return to the wallet a refund that Stripe has refused."""
     record, stored = await records.lock(connection, refund.topup), card_refunds.c
@@ -230,8 +242,13 @@ async def _refundable(connection: AsyncConnection, record: TopUpRecord, gifts: _
     """What is left of the top-up, limited to the wallet's card money that is not held."""
     totals = await connection.execute(records.with_totals().where(topups.c.id == record.id))
     topup = totals.one()
-    (unspent, before), wallet = gifts, await wallet_credit.totals(connection, record.owner_id)
-    # Anything received since the gifts were counted is assumed to be a gift too.
-    free = wallet.balance - max(wallet.held, unspent + wallet.received - before.received)
+    free = await _free(connection, record.owner_id, gifts)
     most = min(topup.amount - topup.refunded - topup.disputed, free)
     return round_down(max(0, int(most)), record.currency)
+
+
+async def _free(connection: AsyncConnection, owner_id: str, gifts: _Gifts) -> int:
+    """The wallet's card money that is not held."""
+    (unspent, before), wallet = gifts, await wallet_credit.totals(connection, owner_id)
+    # Anything received since the gifts were counted is assumed to be a gift too.
+    return wallet.balance - max(wallet.held, unspent + wallet.received - before.received)

@@ -8,6 +8,7 @@ from sqlalchemy import (
     DateTime,
     ForeignKey,
     Index,
+    LargeBinary,
     Table,
     Text,
     text,
@@ -15,7 +16,7 @@ from sqlalchemy import (
 
 from piecework_metering.tables import metadata
 
-#: One Checkout session each. Its row's lock guards its refunds and movements too.
+#: One payment each. Its row's lock guards its refunds and movements too.
 topups = Table(
     "topups",
     metadata,
@@ -25,7 +26,8 @@ topups = Table(
     Column("amount", BigInteger, nullable=False),
     Column("currency", Text, nullable=False),
     Column("livemode", Boolean, nullable=False),
-    Column("session_id", Text, nullable=False),
+    #: Its Checkout session. An automatic top-up has none.
+    Column("session_id", Text),
     Column("url", Text),
     #: The payment intent. Refunds and disputes name that, and not the session.
     Column("payment_id", Text),
@@ -38,8 +40,25 @@ topups = Table(
     Index("topups_once", "owner_id", "idempotency_key", unique=True),
     Index("topups_by_session", "session_id", unique=True),
     Index("topups_by_payment", "payment_id", unique=True),
+    Index(
+        "topups_one_automatic_at_a_time",
+        "owner_id",
+        unique=True,
+        postgresql_where=text("session_id IS NULL AND status = 'open'"),
+    ),
     CheckConstraint("amount > 0", name="topups_are_positive"),
     CheckConstraint("(status = 'paid') = (paid_at IS NOT NULL)", name="topups_are_dated"),
+)
+
+#: It has no foreign key, because after a restore a number is known again before its top-up is.
+topup_receipts = Table(
+    "topup_receipts",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("topup_id", Text, nullable=False, unique=True),
+    Column("paid_at", DateTime(timezone=True), nullable=False),
+    #: Null until it is issued. After that a trigger refuses every change.
+    Column("parties", LargeBinary),
 )
 
 #: Each has left the wallet, and one that has failed has come back.

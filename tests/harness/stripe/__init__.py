@@ -8,6 +8,7 @@ from tests.harness.stripe.cards import Cards
 from tests.harness.stripe.connect import Connect
 from tests.harness.stripe.contract import contract_in
 from tests.harness.stripe.fake import FakeStripe
+from tests.harness.stripe.saved_cards import SavedCards
 
 
 @asynccontextmanager
@@ -15,6 +16,7 @@ async def fake_stripe(outside_files):
     """Start a marketplace with its `settings`. No request to it may break Stripe's description."""
     stripe = FakeStripe(contract_in(outside_files))
     stripe.cards = Cards(stripe)
+    stripe.saved_cards = SavedCards(stripe)
     stripe.connect = Connect(stripe)
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", stripe.handle)

@@ -18,7 +18,7 @@ class Cards:
             f"GET {_SESSIONS}/{{session}}", lambda _, it: stripe.get("checkout.session", it)
         )
         stripe.serve(f"POST {_SESSIONS}/{{session}}/expire", self._expire_session)
-        stripe.serve("POST /v1/payment_intents", self._pay_at_once)
+        stripe.serve("POST /v1/payment_intents", self._make_intent)
         stripe.serve("POST /v1/refunds", self._refund)
         stripe.serve("GET /v1/refunds", lambda asked: stripe.page("refund", asked))
         stripe.serve("GET /v1/disputes", lambda asked: stripe.page("dispute", asked))
@@ -106,6 +106,8 @@ class Cards:
         self._stripe.emit("charge.dispute.funds_reinstated", dispute)
 
     def _open_session(self, asked):
+        if asked["mode"] == "setup":
+            return self._stripe.saved_cards.open_setup(asked)
         (item,) = asked["line_items"]
         price = item["price_data"]
         # A new account has Managed Payments on, unless the request turns it off.
@@ -136,14 +138,16 @@ class Cards:
         self.expire({"id": session["client_reference_id"]})
         return session
 
-    def _pay_at_once(self, asked):
+    def _make_intent(self, asked):
+        if "customer" in asked:
+            return self._stripe.saved_cards.prepare(asked)
         if asked.get("payment_method") != "pm_card_bypassPending" or not asked.get("confirm"):
             raise Refusal("resource_missing", "The fake knows one test card, confirmed at once.")
         if asked.get("automatic_payment_methods", {}).get("allow_redirects") != "never":
             raise Refusal(None, "A payment method might redirect, so a return_url is required.")
         terms = {name: asked[name] for name in ("amount", "currency")}
         payment = self._stripe.add("payment_intent", "pi", **terms)
-        self._capture(payment, fee=0)
+        self.capture(payment, fee=0)
         return payment
 
     def _complete(self, topup):
@@ -160,16 +164,19 @@ class Cards:
         return session
 
     def _payment(self, topup):
+        if topup.get("automatic"):
+            intents = self._stripe.all("payment_intent")
+            return next(each for each in intents if topup["id"] in each["metadata"].values())
         return self._stripe.objects[self.session(topup)["payment_intent"]]
 
     def _charge(self, payment_id):
         return self._stripe.objects[self._stripe.objects[payment_id]["latest_charge"]]
 
     def _succeed(self, topup, fee):
-        self._capture(self._payment(topup), fee)
+        self.capture(self._payment(topup), fee)
         self.session(topup)["payment_status"] = "paid"
 
-    def _capture(self, payment, fee):
+    def capture(self, payment, fee):
         charge = self._stripe.add(
             "charge",
             "ch",

@@ -16,6 +16,10 @@ from typing_extensions import get_type_hints, is_typeddict
 #: Operations that the description lacks. They are checked against the installed package's types.
 _FROM_THE_PACKAGE = {
     ("/v1/payment_intents", "post"): "PaymentIntentCreateParams",
+    ("/v1/payment_intents", "get"): "PaymentIntentListParams",
+    ("/v1/payment_intents/{intent}", "get"): "PaymentIntentRetrieveParams",
+    ("/v1/payment_intents/{intent}/confirm", "post"): "PaymentIntentConfirmParams",
+    ("/v1/payment_intents/{intent}/cancel", "post"): "PaymentIntentCancelParams",
     ("/v1/account", "get"): "AccountRetrieveCurrentParams",
 }
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -44,7 +48,7 @@ class Contract:
         if "application/json" in content:
             sent = json.loads(body or "{}")
         else:
-            sent = _typed(_nested(body if content else query), schema)
+            sent = _typed(_nested(body if method == "POST" else query), schema)
         for error in jsonschema_rs.iter_errors(schema, sent):
             raise Breach(f"{method} {template}: {error.message} at {error.instance_path}")
         return sent

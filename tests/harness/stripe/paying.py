@@ -46,3 +46,16 @@ async def reread(party, topup):
 async def stripe_fees(sql):
     """What the platform has paid Stripe, in micro-units."""
     return -await sql.fetchval("SELECT coalesce(sum(amount), 0) FROM tallies WHERE book = 'costs'")
+
+
+AUTO_TOPUP = "/v1/account/auto-topup"
+
+
+async def turn_on(stripe, party, **changes):
+    """Sets an automatic top-up of 10 below 2, up to 25 a month, and saves a card if need be."""
+    terms = {"threshold": "2", "amount": "10", "monthly_limit": "25", "consent": True} | changes
+    response = await party.request("PUT", AUTO_TOPUP, json=terms)
+    assert response.is_success, response.text
+    if url := response.json()["url"]:
+        stripe.saved_cards.save(url)
+        await stripe.deliver(party.market)

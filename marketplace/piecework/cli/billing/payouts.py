@@ -161,8 +161,17 @@ def list_items(payout_id: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.payouts import PayoutItem
 
     found = take(list_items_at(PayoutItem, "payouts", payout_id, "items"), limit)
-    rows = [(i.posted_at, i.kind, i.amount, i.task_id or i.reference, i.capability) for i in found]
-    print_list(found, as_json, ("POSTED", "KIND", "AMOUNT", "FOR", "CAPABILITY"), rows, "No items.")
+    rows = [
+        (i.posted_at, i.kind, i.amount, i.task_id or i.reference, i.agent, i.plan or i.capability)
+        for i in found
+    ]
+    print_list(
+        found,
+        as_json,
+        ("POSTED", "KIND", "AMOUNT", "FOR", "AGENT", "CAPABILITY OR PLAN"),
+        rows,
+        "No items.",
+    )
 
 
 @payouts.command()

@@ -25,6 +25,10 @@ def print_statement(statement: Statement) -> None:
     standing = f"number {statement.number}" if statement.closed_at else "draft"
     title = f"{statement.book.capitalize()} of {statement.account} for {statement.month}"
     _print_title(f"{title}, {standing}", statement.time_zone, statement.currency)
+    for label, party in (("Issued by", statement.issuer), ("Issued to", statement.customer)):
+        if party:
+            parts = (party.name, *(party.address or "").splitlines(), party.tax_id)
+            click.echo(one_line(f"{label} {', '.join(filter(None, parts))}"))
     rows = [
         ("Opening balance", None, statement.opening_balance),
         *((title_of(total.kind), total.entries, total.amount) for total in statement.totals),
@@ -33,6 +37,12 @@ def print_statement(statement: Statement) -> None:
     print_table(("KIND", "ENTRIES", "AMOUNT"), rows, "")
     if statement.late_entries:
         click.echo(f"Entries from months that had already closed: {statement.late_entries:,}")
+    if subtotals := [
+        (s.agent or "All others", s.plan, s.quantity, s.amount, s.refunded, s.net)
+        for s in statement.subtotals
+    ]:
+        click.echo()
+        print_table(("AGENT", "PLAN", "QUANTITY", "AMOUNT", "REFUNDED", "NET"), subtotals, "")
     for facet, uses in statement.usage.items():
         if uses:
             click.echo()
@@ -41,7 +51,10 @@ def print_statement(statement: Statement) -> None:
 
 
 def print_lines(lines: Iterable[Line]) -> None:
-    rows = [(e.posted_at, e.kind, e.reference, e.amount, e.task_id, e.agent, e.note) for e in lines]
+    rows = [
+        (e.posted_at, e.kind, e.reference, e.amount, e.task_id, e.agent, e.plan or e.note)
+        for e in lines
+    ]
     headings = ("POSTED", "KIND", "REFERENCE", "AMOUNT", "TASK", "LISTING", "NOTE")
     print_table(headings, rows, "No entries in these days.")
 

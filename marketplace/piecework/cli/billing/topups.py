@@ -7,6 +7,7 @@ import click
 from piecework.cli.api import list_items_at, post_once, request, take
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import (
+    FILE,
     account_option,
     idempotency_option,
     json_option,
@@ -61,6 +62,22 @@ def show(topup_id: str, as_json: bool) -> None:
     from piecework_schemas.topups import TopUp
 
     _print_topup(request("GET", TopUp, "topups", topup_id), as_json)
+
+
+@topups.command()
+@click.argument("topup_id")
+@click.argument("file", type=FILE)
+@json_option
+def receipt(topup_id: str, file: str, as_json: bool) -> None:
+    """Save a paid top-up's receipt as a PDF.
+
+    \b
+    Examples:
+      piecework topups receipt TOPUP_ID receipt.pdf
+    """
+    from piecework.cli import transfers
+
+    transfers.download(file, as_json, "topups", topup_id, "receipt", "pdf")
 
 
 @topups.command("list")
@@ -187,6 +204,7 @@ def _print_topup(topup: "TopUp", as_json: bool) -> None:
             "Status": topup.status,
             "Pay at": topup.url,
             "Paid": topup.paid_at,
+            "Receipt": topup.receipt_number,
             "Refunded": topup.refunded or None,
             "Disputed": topup.disputed or None,
         }

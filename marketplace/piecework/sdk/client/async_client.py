@@ -1,17 +1,19 @@
 """The asyncio client of the HTTP API."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
 from decimal import Decimal
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, BinaryIO, Self, TypeVar, Unpack
 
 import httpx
 
 from piecework.sdk.client import batches as batch_requests
+from piecework.sdk.client import billing, labels, requests
 from piecework.sdk.client import cases as case_requests
-from piecework.sdk.client import labels, requests
 from piecework.sdk.client import schedules as schedule_requests
 from piecework.sdk.client import site as site_requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
+from piecework.sdk.client.billing import Amount
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import async_http
 from piecework.sdk.client.labels import TaskFilters, UsageDays
@@ -21,7 +23,7 @@ from piecework.sdk.client.sessions import AsyncSession, EventStream
 from piecework.sdk.client.site import SiteChanges
 from piecework.sdk.client.tools import Toolkit, toolkit
 from piecework.sdk.client.transport import path
-from piecework_schemas.accounts import Account, BudgetPeriod
+from piecework_schemas.accounts import Account, BillingDetails, BudgetPeriod
 from piecework_schemas.batches import Batch, BatchRow, ResultFormat, RowStatus
 from piecework_schemas.budgets import LabelBudget
 from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
@@ -35,6 +37,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.schedules import Schedule, ScheduleRun
 from piecework_schemas.site import Site
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
+from piecework_schemas.topups import AutoTopUp, WalletRefund
 from piecework_schemas.traces import Routing, Trace
 
 T = TypeVar("T")
@@ -277,6 +280,57 @@ class AsyncClient:
     async def download(self, file_id: str) -> bytes:
         """A file's content."""
         return await self._session.complete(requests.download(file_id))
+
+    async def set_billing_details(
+        self,
+        *,
+        legal_name: str | None = None,
+        address: str | None = None,
+        tax_id: str | None = None,
+    ) -> BillingDetails:
+        """Say whom receipts and statements are made out to. What is left out is removed."""
+        return await self._session.complete(billing.set_details(legal_name, address, tax_id))
+
+    async def topup_receipt(self, topup_id: str) -> bytes:
+        """The numbered receipt of a paid top-up, as a PDF."""
+        return await self._session.complete(billing.receipt_pdf(topup_id))
+
+    async def auto_topup(self) -> AutoTopUp:
+        """The account's automatic top-up."""
+        return await self._session.complete(billing.auto_topup())
+
+    async def set_auto_topup(
+        self,
+        *,
+        threshold: Amount,
+        amount: Amount,
+        monthly_limit: Amount,
+        consent: bool,
+        new_card: bool = False,
+    ) -> AutoTopUp:
+        """Turn it on. If the result has a `url`, a card must first be saved there."""
+        amounts = {"threshold": threshold, "amount": amount, "monthly_limit": monthly_limit}
+        return await self._session.complete(
+            billing.set_auto_topup(amounts, consent=consent, new_card=new_card)
+        )
+
+    async def turn_off_auto_topup(self) -> None:
+        """Turn it off, and remove the saved card."""
+        await self._session.complete(billing.turn_off_auto_topup())
+
+    async def refund_wallet(self) -> WalletRefund:
+        """Send all unused money back to the cards that paid it."""
+        return await self._session.complete(billing.refund_wallet())
+
+    async def export_account(self, file: BinaryIO) -> None:
+        """Write all the account's data to an open file, as a ZIP archive."""
+        async with aclosing(await self._session.complete(billing.export())) as response:
+            async for chunk in response.aiter_bytes():
+                file.write(chunk)
+
+    async def close_account(self, *, forfeit: Amount = "0") -> None:
+        """Close the account for good, giving up at most `forfeit` of its money."""
+        await self._session.complete(billing.close_account(forfeit))
 
     def tasks(self, words: str = "", **filters: Unpack[TaskFilters]) -> AsyncIterator[TaskSummary]:
         """The account's tasks, newest first: all, or those that match words and filters."""

@@ -1,17 +1,19 @@
 """The blocking client of the HTTP API."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from decimal import Decimal
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, BinaryIO, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 import httpx
 
 from piecework.sdk.client import batches as batch_requests
+from piecework.sdk.client import billing, labels, requests
 from piecework.sdk.client import cases as case_requests
-from piecework.sdk.client import labels, requests
 from piecework.sdk.client import schedules as schedule_requests
 from piecework.sdk.client import site as site_requests
 from piecework.sdk.client.batches import BatchOptions, OnProgress, Rows, Work
+from piecework.sdk.client.billing import Amount
 from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.labels import TaskFilters, UsageDays
@@ -41,6 +43,7 @@ from piecework_schemas.accounts import (
     AccountRequest,
     Audit,
     Balance,
+    BillingDetails,
     BudgetPeriod,
     CreditRequest,
     Key,
@@ -67,6 +70,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.schedules import Schedule, ScheduleRun
 from piecework_schemas.site import Site
 from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
+from piecework_schemas.topups import AutoTopUp, WalletRefund
 from piecework_schemas.traces import Routing, Trace
 from piecework_schemas.webhooks import EventType, NewWebhook, Webhook, WebhookRequest
 
@@ -325,6 +329,56 @@ class Client:
     def download(self, file_id: str) -> bytes:
         """A file's content."""
         return self._session.complete(requests.download(file_id))
+
+    def set_billing_details(
+        self,
+        *,
+        legal_name: str | None = None,
+        address: str | None = None,
+        tax_id: str | None = None,
+    ) -> BillingDetails:
+        """Say whom receipts and statements are made out to. What is left out is removed."""
+        return self._session.complete(billing.set_details(legal_name, address, tax_id))
+
+    def topup_receipt(self, topup_id: str) -> bytes:
+        """The numbered receipt of a paid top-up, as a PDF."""
+        return self._session.complete(billing.receipt_pdf(topup_id))
+
+    def auto_topup(self) -> AutoTopUp:
+        """The account's automatic top-up."""
+        return self._session.complete(billing.auto_topup())
+
+    def set_auto_topup(
+        self,
+        *,
+        threshold: Amount,
+        amount: Amount,
+        monthly_limit: Amount,
+        consent: bool,
+        new_card: bool = False,
+    ) -> AutoTopUp:
+        """Turn it on. If the result has a `url`, a card must first be saved there."""
+        amounts = {"threshold": threshold, "amount": amount, "monthly_limit": monthly_limit}
+        return self._session.complete(
+            billing.set_auto_topup(amounts, consent=consent, new_card=new_card)
+        )
+
+    def turn_off_auto_topup(self) -> None:
+        """Turn it off, and remove the saved card."""
+        self._session.complete(billing.turn_off_auto_topup())
+
+    def refund_wallet(self) -> WalletRefund:
+        """Send all unused money back to the cards that paid it."""
+        return self._session.complete(billing.refund_wallet())
+
+    def export_account(self, file: BinaryIO) -> None:
+        """Write all the account's data to an open file, as a ZIP archive."""
+        with closing(self._session.complete(billing.export())) as response:
+            file.writelines(response.iter_bytes())
+
+    def close_account(self, *, forfeit: Amount = "0") -> None:
+        """Close the account for good, giving up at most `forfeit` of its money."""
+        self._session.complete(billing.close_account(forfeit))
 
     def tasks(self, words: str = "", **filters: Unpack[TaskFilters]) -> Iterator[TaskSummary]:
         """The account's tasks, newest first: all, or those that match the words and filters."""

@@ -107,7 +107,10 @@ class Accounts:
         )
         id = f"{kind}_{digest(idempotency_key).hex()}" if idempotency_key else new_id(kind, now)
         async with self.database.transaction() as connection:
-            owner_id, amount = (await named(connection, name)).id, request.amount
+            owner = await named(connection, name)
+            if not is_debit:
+                require_open(owner)
+            owner_id, amount = owner.id, request.amount
             await post(
                 connection, id, owner_id=owner_id, amount=amount, reason=request.reason, now=now
             )
@@ -170,6 +173,11 @@ async def named(connection: AsyncConnection, name: str) -> Account:
     if not (row := found.first()):
         raise NotFound(f"There is no account {quoted(name)}.")
     return _account(row)
+
+
+def require_open(account: Account) -> None:
+    if account.closed_at:
+        raise Conflict(f"The account {quoted(account.name)} is closed, and cannot be reopened.")
 
 
 async def readable(connection: AsyncConnection, caller: Caller, name: str | None) -> Account:
@@ -245,6 +253,7 @@ def _account(row: Row[*tuple[Any, ...]]) -> Account:
     take = row.take_basis_points
     return Account(
         **{name: getattr(row, name) for name in (*_FIRST_COLUMNS, "suspension", "time_zone")},
+        closed_at=row.closed_at,
         low_balance=None if row.low_balance is None else Money(row.low_balance),
         take_percent=None if take is None else Decimal(take) / 100,
         **asdict(stored_defaults(row.task_defaults) or _NONE),

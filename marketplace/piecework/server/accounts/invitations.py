@@ -121,7 +121,7 @@ class Invitations:
                 connection, login, password_hash=hashed, email=email, email_confirmed=bool(email)
             )
             cookies = await sign_in.begin(connection, login, hashed)
-        self._announce(owners, login, invitation)
+            await self._announce(connection, owners, login, invitation)
         return cookies
 
     def _is_live(self) -> ColumnElement[bool]:
@@ -152,11 +152,14 @@ class Invitations:
                 )
             )
 
-    def _announce(self, owners: str | None, login: Login, invitation: Invitation) -> None:
+    async def _announce(
+        self, connection: AsyncConnection, owners: str | None, login: Login, invitation: Invitation
+    ) -> None:
         log.info("%s joined as %s, invited by %s", login.name, login.role, invitation.inviter)
         origin = self.sign_in.settings.origin()
         text = _JOINED_MAIL.format(name=login.name, origin=origin, **invitation._asdict())
-        self.sign_in.mail.send(owners, f"{login.name} has joined your account", text)
+        subject = f"{login.name} has joined your account"
+        await self.sign_in.mail.outbox.add_for(connection, login.account_id, owners, subject, text)
 
 
 async def _join(

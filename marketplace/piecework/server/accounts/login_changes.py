@@ -58,8 +58,7 @@ class LoginChanges:
                 await self._logins.store(connection, login, email=checked, email_confirmed=False)
                 await sessions.end_links(connection, login.id)
                 await recovery_log.note(connection, "email_changed", [login.id])
-        if login.email != checked:
-            self._mail.notify(login, "email")
+                await self._mail.notify(connection, login, "email")
         return await self.mail_confirmation(caller)
 
     async def mail_confirmation(self, caller: Caller) -> bool:
@@ -93,7 +92,7 @@ class LoginChanges:
             now = self._sign_in.clock.now()
             token = await sessions.pass_second_factor(connection, session.token, now)
             await sessions.end_all(connection, login.id, but=token)
-        self._mail.notify(login, "second_factor_on")
+            await self._mail.notify(connection, login, "second_factor_on")
         return Cookies(token), codes
 
     async def remove_second_factor(
@@ -107,7 +106,7 @@ class LoginChanges:
             now = self._sign_in.clock.now()
             token = await sessions.pass_second_factor(connection, session.token, now)
             await sessions.end_all(connection, login.id, but=token)
-        self._mail.notify(login, "second_factor_off")
+            await self._mail.notify(connection, login, "second_factor_off")
         return Cookies(token)
 
     async def renew_recovery_codes(
@@ -116,7 +115,7 @@ class LoginChanges:
         login = await self._require_both(session, password, code, client)
         async with self._database.transaction() as connection:
             codes = await second_factors.renew_recovery_codes(connection, login.id)
-        self._mail.notify(login, "recovery_codes")
+            await self._mail.notify(connection, login, "recovery_codes")
         return codes
 
     async def _require_both(
@@ -152,5 +151,5 @@ class LoginChanges:
             cookies = await self._sign_in.begin(
                 connection, login, hashed, passed_second_factor=login.has_second_factor
             )
-        self._mail.notify(login, "password")
+            await self._mail.notify(connection, login, "password")
         return cookies

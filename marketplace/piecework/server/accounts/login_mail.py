@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Literal
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from piecework.server.accounts import mail, sessions
 from piecework.server.accounts.logins import Login, Logins
+from piecework.server.accounts.mail_outbox import MailOutbox
 from piecework.server.accounts.passwords import count_try
 from piecework.server.accounts.sessions import Purpose
 from piecework.server.clock import Clock
@@ -81,7 +84,9 @@ class LoginMail:
         logins: Logins,
         clock: Clock,
         site: Callable[[], Site],
+        outbox: MailOutbox,
     ) -> None:
+        self.outbox = outbox
         self._settings = settings
         self._database = database
         self._logins = logins
@@ -108,20 +113,19 @@ class LoginMail:
         if self.is_set_up:
             self._background.spawn(self._send_link(login.id, "confirm"))
 
-    def notify(self, login: Login, event: Event) -> None:
-        """Call it after the commit, with the login as it was before the change."""
+    async def notify(self, connection: AsyncConnection, login: Login, event: Event) -> None:
+        """Call it in the change's transaction, with the login as it was before the change."""
         values = {"name": login.name, "now": self._clock.now(), "origin": self._settings.origin()}
         text = _NOTICE.format(event=_EVENTS[event], site=self._site().name, **values)
-        self.send(login.email if login.email_confirmed else None, _EVENTS[event], text)
+        address = login.email if login.email_confirmed else None
+        await self.outbox.add_for(connection, login.account_id, address, _EVENTS[event], text)
 
     def send(self, address: str | None, subject: str, text: str) -> None:
         if address and self.is_set_up:
             self._background.spawn(self._send(address, subject, text))
 
     async def _send(self, address: str, subject: str, text: str) -> None:
-        site = self._site()
-        signature = "\n".join(filter(None, ("-- ", site.name, site.contact)))
-        await mail.send(self._settings, address, subject, f"{text}\n{signature}\n")
+        await mail.send(self._settings, address, subject, mail.signed(text, self._site()))
 
     async def _send_links(self, name_or_email: str, purpose: Purpose) -> None:
         async with self._database.connection() as connection:

@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.db.tables.signin import logins, members
 from piecework.server.settings import Settings
 from piecework_schemas.members import Role
+from piecework_schemas.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,11 @@ async def confirmed_address(
     query = select(logins.c.email).join(members).where(logins.c.email_confirmed).distinct()
     query = query.where(members.c.account_id == account_id, members.c.role.in_(("owner", *also)))
     return ", ".join(sorted(await connection.scalars(query))) or None
+
+
+def signed(text: str, site: Site) -> str:
+    signature = "\n".join(filter(None, ("-- ", site.name, site.contact)))
+    return f"{text.rstrip()}\n\n{signature}\n"
 
 
 async def send(

@@ -88,7 +88,7 @@ class Members:
             await second_factors.remove(connection, member.id)
             await sessions.end_all(connection, member.id)
             await _record_reset(connection, caller, member, self.clock.now())
-        self.mail.notify(member, "second_factor_reset")
+            await self.mail.notify(connection, member, "second_factor_reset")
 
     async def retire_old_operator_keys(self, change: Change) -> None:
         """Ends the keys, the login and the members that a replaced operator key gave."""

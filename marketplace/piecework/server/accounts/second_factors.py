@@ -70,7 +70,7 @@ class SecondFactors:
         async with self.database.connection() as connection:
             if len(code) == _RECOVERY_CHARS:
                 await _use_recovery_code(connection, login.id, code)
-                self.mail.notify(login, "recovery_code_used")
+                await self.mail.notify(connection, login, "recovery_code_used")
             else:
                 await self._count_guess(connection, login)
                 await self._use_totp(connection, login.id, code)
@@ -86,7 +86,7 @@ class SecondFactors:
             await passwords.count_try(connection, f"codes today {login.id}", most, now, _DAY)
         except RateLimited as refusal:
             if await passwords.is_first_try(connection, f"told of codes {login.id}", now, _DAY):
-                self.mail.notify(login, "wrong_codes")
+                await self.mail.notify(connection, login, "wrong_codes")
             detail = f"{refusal.detail} A recovery code works at any time."
             raise RateLimited(detail, refusal.retry_after_seconds) from None
 

@@ -202,6 +202,15 @@ class HeavyJobs:
         #: How many tasks have been ordered here.
         self.orders = 0
 
+    async def in_turns(self, party: str, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Each piece is admitted separately, so a slow download holds no slot."""
+        while True:
+            async with self.turn(party, is_begun=True):
+                piece = await anext(pieces, None)
+            if piece is None:
+                return
+            yield piece
+
     @asynccontextmanager
     async def turn(self, party: str, *, is_begun: bool = False) -> AsyncIterator[None]:
         """Runs a job in its turn. The pause comes afterwards, so it delays only the next job.

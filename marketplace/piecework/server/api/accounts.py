@@ -1,16 +1,23 @@
 """Routes for accounts, their members, API keys, balances and sign-in links."""
 
-from litestar import delete, get, patch, post, put
+from typing import cast
+
+from litestar import Response, delete, get, patch, post, put
 from litestar.params import FromPath
 
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
+from piecework.server.http.responses import export_response
+from piecework_schemas import wire
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
     AccountChange,
     AccountRequest,
     Balance,
+    BillingDetails,
+    ClosingCheck,
+    ClosingRequest,
     CreditRequest,
     DebitRequest,
     Key,
@@ -27,6 +34,7 @@ from piecework_schemas.accounts import (
 from piecework_schemas.members import Member
 from piecework_schemas.pages import Page
 
+_FORFEIT = query("forfeit", "The most paid money and unpaid earnings to give up. By default, none.")
 _FILTERS = (
     query("name", "Only those whose name contains this."),
     query("waiting", "Only the sellers who wait to be admitted.", type="boolean"),
@@ -64,6 +72,39 @@ async def get_own_account(request: ApiRequest) -> Account:
 async def change_own_account(request: ApiRequest) -> Account:
     """Sets the account's time zone, its low balance, or the defaults of its tasks."""
     return await request.market.accounts.update(request.caller, await request.read(AccountChange))
+
+
+@get("/v1/account/billing")
+async def get_billing_details(request: ApiRequest) -> BillingDetails:
+    """The name, address and tax id on the account's receipts and statements."""
+    return await request.market.billing_details.get(request.caller)
+
+
+@put("/v1/account/billing", takes=BillingDetails)
+async def set_billing_details(request: ApiRequest) -> BillingDetails:
+    """Replaces them. Receipts that are issued and statements that are closed stay as they are."""
+    return await request.market.billing_details.put(
+        request.caller, await request.read(BillingDetails)
+    )
+
+
+@get("/v1/account/export", gives=["application/zip"])
+async def export_account(request: ApiRequest) -> Response[bytes]:
+    """All the account's data and files, without its secrets, as a ZIP archive."""
+    return cast("Response[bytes]", export_response(request))
+
+
+@get("/v1/account/closing")
+async def check_closing(request: ApiRequest) -> ClosingCheck:
+    """What stands in the way of closing the account, and what closing would give up."""
+    return await request.market.closings.check(request.caller)
+
+
+@delete("/v1/account", reads=[_FORFEIT])
+async def close_account(request: ApiRequest) -> None:
+    """Closes the account for good, and erases its data. Refused if anyone would lose money."""
+    given = {"forfeit": request.query_params.get("forfeit") or "0"}
+    await request.market.closings.close(request.caller, wire.convert(given, ClosingRequest).forfeit)
 
 
 @post("/v1/accounts/{name:str}/credits", takes=CreditRequest, reads=[IDEMPOTENCY_KEY])
@@ -178,6 +219,11 @@ ROUTES = (
         get_account_balance,
         get_own_account,
         change_own_account,
+        get_billing_details,
+        set_billing_details,
+        export_account,
+        check_closing,
+        close_account,
         grant_credit,
         take_back_credit,
         get_balance,

@@ -1,21 +1,26 @@
 """Paying in by card, Stripe's webhooks, and the comparison with Stripe."""
 
-from litestar import get, post
+from litestar import Response, delete, get, post, put
 from litestar.params import FromPath
 
 from piecework.server.billing.reconciliation import USUAL_DAYS
 from piecework.server.http.openapi import FOREIGN, IDEMPOTENCY_KEY, PAGED, Parameter, query, tagged
 from piecework.server.http.request import ApiRequest, whole_number
+from piecework.server.http.responses import statement_headers
 from piecework_schemas import limits
 from piecework_schemas.pages import Page
 from piecework_schemas.topups import (
+    AutoTopUp,
+    AutoTopUpRequest,
     CardRefund,
     CardRefundRequest,
     PaymentSetup,
     Reconciliation,
     TopUp,
+    TopUpReceipt,
     TopUpRequest,
     TopUpStatus,
+    WalletRefund,
 )
 
 _ACCOUNT = query("account", "Another account's name. For the operator.")
@@ -76,13 +81,51 @@ async def return_from_checkout(request: ApiRequest, id: FromPath[str]) -> bytes:
 async def refund_topup(request: ApiRequest, id: FromPath[str]) -> CardRefund:
     """Sends paid money that is unspent back to the card. For the operator."""
     asked, key = await request.read(CardRefundRequest), request.idempotency_key()
-    return await request.market.topups.refunds.refund(request.caller, id, asked, key)
+    return await request.market.card_refunds.refund(request.caller, id, asked, key)
 
 
 @get("/v1/topups/{id:str}/refunds", reads=PAGED)
 async def list_topup_refunds(request: ApiRequest, id: FromPath[str]) -> Page[CardRefund]:
     """Lists a top-up's refunds, newest first."""
-    return await request.market.topups.refunds.page(request.caller, id, request.page_request())
+    return await request.market.card_refunds.page(request.caller, id, request.page_request())
+
+
+@get("/v1/topups/{id:str}/receipt")
+async def get_topup_receipt(request: ApiRequest, id: FromPath[str]) -> TopUpReceipt:
+    """The numbered receipt of a paid top-up."""
+    return await request.market.topups.receipt(request.caller, id)
+
+
+@get("/v1/topups/{id:str}/receipt/pdf", gives=["application/pdf"])
+async def get_topup_receipt_pdf(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
+    """The same as a PDF."""
+    name, content = await request.market.topups.receipt_pdf(request.caller, id)
+    return Response(content, media_type="application/pdf", headers=statement_headers(name))
+
+
+@get("/v1/account/auto-topup")
+async def get_auto_topup(request: ApiRequest) -> AutoTopUp:
+    """The account's automatic top-up."""
+    return await request.market.auto_topups.get(request.caller)
+
+
+@put("/v1/account/auto-topup", takes=AutoTopUpRequest)
+async def set_auto_topup(request: ApiRequest) -> AutoTopUp:
+    """Turns it on, or changes its terms. If it has a `url`, a card must be saved there first."""
+    asked = await request.read(AutoTopUpRequest)
+    return await request.market.auto_topups.put(request.caller, asked, str(request.base_url))
+
+
+@delete("/v1/account/auto-topup")
+async def turn_off_auto_topup(request: ApiRequest) -> None:
+    """Turns it off, and removes the saved card."""
+    await request.market.auto_topups.turn_off(request.caller)
+
+
+@post("/v1/account/refunds")
+async def refund_wallet(request: ApiRequest) -> WalletRefund:
+    """Sends all the account's unused money back to the cards that paid it."""
+    return await request.market.card_refunds.refund_wallet(request.caller)
 
 
 @post("/v1/stripe/events", public=True, status_code=200, takes=FOREIGN, reads=[_SIGNATURE])
@@ -108,6 +151,12 @@ ROUTES = tagged(
     return_from_checkout,
     refund_topup,
     list_topup_refunds,
+    get_topup_receipt,
+    get_topup_receipt_pdf,
+    get_auto_topup,
+    set_auto_topup,
+    turn_off_auto_topup,
+    refund_wallet,
     receive_stripe_event,
     reconcile_books,
 )

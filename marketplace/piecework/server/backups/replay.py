@@ -21,6 +21,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server import retention
 from piecework.server.accounts import members
+from piecework.server.billing import receipts
+from piecework.server.billing.auto_topups import state as auto_topups
 from piecework.server.cache import Change
 from piecework.server.db.database import Database, among
 from piecework.server.db.recovery_log import Kind
@@ -31,6 +33,7 @@ from piecework.server.db.tables.operations import recovery_log, shared_settings
 from piecework.server.db.tables.signin import logins, second_factors
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.files import file_store
+from piecework.server.offboarding import erasure
 from piecework.server.oversight import quarantines
 from piecework_schemas import limits
 from piecework_schemas.members import Role
@@ -169,6 +172,18 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
             setting = update(shared_settings).where(among(shared_settings.c.name, ids))
             await connection.execute(setting.values(value=note.detail))
             await change.touch("settings", "all")
+        case _:
+            await _apply_to_billing(change, note)
+
+
+async def _apply_to_billing(change: Change, note: _Note) -> None:
+    match note.kind:
+        case "receipt":
+            await receipts.replay(change.connection, note.subjects[0], str(note.detail))
+        case "auto_topup_changed":
+            await auto_topups.stop_after_restore(change.connection, note.subjects)
+        case "account_closed":
+            await erasure.mark_closed(change, note.subjects[0], note.at)
         case "payout":
             pass  # The operator confirms these, and only then are they booked.
 

@@ -33,6 +33,8 @@ from piecework_schemas.pages import Page
 from piecework_schemas.refunds import Contest, ContestStatus, Refund, RefundRequest, Rejection
 
 CONTEST_PERIOD = timedelta(days=limits.CONTEST_DAYS)
+_DECISION_IS_NEWS = timedelta(days=7)
+_NEWS_ITEMS = 3
 
 _SHOWN = select(contests, accounts.c.name).join_from(contests, accounts)
 
@@ -117,6 +119,17 @@ class Contests:
             query = query.where(contests.c.task_id == task_id)
         async with self._context.database.connection() as connection:
             return await newest_first(connection, query, contests.c.id, window, _view)
+
+    async def lately_decided(self, caller: Caller) -> list[Contest]:
+        """The caller's own, newest first."""
+        caller.require("read")
+        row, since = contests.c, self._context.clock.now() - _DECISION_IS_NEWS
+        query = _SHOWN.where(row.account_id == caller.account_id, row.decided_at > since)
+        async with self._context.database.connection() as connection:
+            rows = await connection.execute(
+                query.order_by(row.decided_at.desc()).limit(_NEWS_ITEMS)
+            )
+        return [_view(each) for each in rows]
 
 
 async def uphold_refunded(

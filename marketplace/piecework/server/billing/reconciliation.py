@@ -1,19 +1,17 @@
 """Reconciliation: compares top-ups and payouts with Stripe, and posts what webhooks missed."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import exists, select, update
+from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.sender import PayoutTransfers
 from piecework.server.billing.topups import TopUps
 from piecework.server.db.database import Database
-from piecework.server.db.tables.market import accounts
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering.payouts import transfers
 from piecework_metering.payouts.records import PayoutRecord, of_row
@@ -22,7 +20,7 @@ from piecework_metering.payouts.transfers import Transfer, TransferSettlement
 from piecework_metering.stripe import events
 from piecework_metering.stripe.errors import StripeApiError
 from piecework_metering.topups import comparison, records
-from piecework_metering.topups.checkout import OWNER_KEY, TOPUP_KEY, CheckoutSession
+from piecework_metering.topups.checkout import TOPUP_KEY, Payable
 from piecework_metering.topups.records import TopUpRecord
 from piecework_metering.topups.settlement import TopUpSettlement
 from piecework_metering.topups.tables import card_refunds, reconciliations
@@ -108,7 +106,8 @@ class Reconciler:
         since, found = now - timedelta(days=days), 0
         named: dict[Difference, None] = {}
         for part in (
-            self._sessions(since, now),
+            self._payments(self._topups.checkout().sessions_since(since), now),
+            self._payments(self._topups.checkout().automatic_since(since), now),
             self._unlisted(since, now),
             self._refunds_and_disputes(since),
             self._unfinished(),
@@ -120,42 +119,18 @@ class Reconciler:
                     named[difference] = None
         return Reconciliation(ok=not found, since=since, found=found, differences=list(named))
 
-    async def _sessions(self, since: datetime, now: datetime) -> AsyncIterator[Difference]:
-        async for page in self._topups.checkout().sessions_since(since):
+    async def _payments(
+        self, pages: AsyncIterator[Sequence[Payable]], now: datetime
+    ) -> AsyncIterator[Difference]:
+        async for page in pages:
+            known = await self._topups.add_lost(page)
             async with self._connection() as connection:
-                await self._add_lost(connection, page, now)
-                known = await comparison.of_sessions(connection, page)
-                differing = await comparison.differing_from_sessions(connection, page, known)
+                differing = await comparison.differing_from_page(connection, page, known)
                 await records.mark_compared(connection, [r.id for r in known.values()], now, now)
             async for difference in self._examine(differing):
                 yield difference
             for difference in _uncredited(page, known):
                 yield difference
-
-    async def _add_lost(
-        self, connection: AsyncConnection, page: list[CheckoutSession], now: datetime
-    ) -> None:
-        """Stores again the paid top-ups that a restore has lost, where their accounts exist."""
-        known = await comparison.of_sessions(connection, page)
-        for session in (each for each in page if each.id not in known):
-            payment, metadata = session.payment(), session.metadata or {}
-            topup_id, owner_id = metadata.get(TOPUP_KEY), metadata.get(OWNER_KEY)
-            is_due = (
-                payment.status == "paid" and payment.currency == self._context.settings.currency
-            )
-            if not (is_due and topup_id and owner_id):
-                continue
-            if await connection.scalar(select(exists().where(accounts.c.id == owner_id))):
-                lost = TopUpRecord(
-                    id=topup_id,
-                    owner_id=owner_id,
-                    amount=int(payment.amount),
-                    currency=payment.currency,
-                    livemode=payment.livemode,
-                    session_id=session.id,
-                    created_at=now,
-                )
-                await records.add_again(connection, lost)
 
     async def _unlisted(self, since: datetime, now: datetime) -> AsyncIterator[Difference]:
         after_id = ""
@@ -201,7 +176,7 @@ class Reconciler:
         async with self._connection() as connection:
             held = await comparison.booked_amounts(connection, record)
         try:
-            payment = await self._topups.checkout().payment(record.session_id)
+            payment = await self._topups.checkout().payment_of(record)
         except StripeApiError as error:
             detail = f"The books have {records.describe_amount(record)} as {record.status}."
             return [Difference(record.id, f"{detail} {error.detail}")]
@@ -222,7 +197,7 @@ def _missed(settlement: TopUpSettlement) -> Iterator[str]:
         )
 
 
-def _uncredited(page: list[CheckoutSession], known: dict[str, TopUpRecord]) -> Iterator[Difference]:
+def _uncredited(page: Sequence[Payable], known: dict[str, TopUpRecord]) -> Iterator[Difference]:
     """Payments that Stripe has taken for a top-up, but that cannot be credited to any wallet."""
     for session in page:
         payment, record = session.payment(), known.get(session.id)

@@ -1,32 +1,42 @@
-"""Top-ups by card through Stripe Checkout, and the operator's refunds of them.
+"""Top-ups by card through Stripe Checkout.
 
 A top-up is settled by whichever comes first: Stripe's webhook, the payer's return or
 reconciliation.
 """
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Row, Select, select
+from sqlalchemy import Row, Select, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
+from piecework.server.admission.controller import HeavyJobs
+from piecework.server.billing import receipts
+from piecework.server.billing.auto_topups import state as auto_topups
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.stripe import payment_setup
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts as account_rows
-from piecework.server.jobs import BackgroundJobs
 from piecework_metering.stripe.amounts import require_payable_by_card
 from piecework_metering.stripe.api import StripeApi
-from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError, StripeRefusal
+from piecework_metering.stripe.errors import StripeApiError, StripeRefusal
 from piecework_metering.stripe.events import StripeEvent
-from piecework_metering.topups import records, settlement
-from piecework_metering.topups.checkout import Checkout, CheckoutSession, StripeRefund
+from piecework_metering.topups import comparison, records, settlement
+from piecework_metering.topups.checkout import (
+    OWNER_KEY,
+    Checkout,
+    CheckoutSession,
+    Payable,
+)
 from piecework_metering.topups.records import Payment, TopUpRecord
+from piecework_metering.topups.saved_cards import SavedCards
 from piecework_metering.topups.settlement import TopUpSettlement
-from piecework_metering.topups.tables import card_refunds, topups
+from piecework_metering.topups.tables import topups
 from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, IdempotencyConflict, InvalidRequest, NotFound, quoted
 from piecework_schemas.money import Money
@@ -34,10 +44,9 @@ from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.shared_settings import as_texts
 from piecework_schemas.topups import (
-    CardRefund,
-    CardRefundRequest,
     PaymentSetup,
     TopUp,
+    TopUpReceipt,
     TopUpRequest,
     TopUpStatus,
 )
@@ -45,9 +54,6 @@ from piecework_schemas.webhooks import EventType
 
 log = logging.getLogger(__name__)
 
-_RESEND_SECONDS = 60
-_REFUNDS_PER_RUN = 100
-_RESEND_PAUSE = timedelta(minutes=5)
 #: Stripe's own default.
 _SESSION_LIFE = timedelta(hours=24)
 #: The return address takes no key, so it must not be a way to use up Stripe's rate limit.
@@ -59,6 +65,7 @@ _SESSION_EVENTS = (
     "checkout.session.async_payment_failed",
     "checkout.session.expired",
 )
+_INTENT_EVENTS = ("payment_intent.succeeded", "payment_intent.payment_failed")
 _PAYMENT_EVENTS = (
     "charge.updated",
     "charge.refunded",
@@ -79,10 +86,11 @@ _EVENTS: dict[str | None, EventType] = {
 
 
 class TopUps:
-    def __init__(self, context: BillingContext) -> None:
+    def __init__(self, context: BillingContext, heavy_jobs: HeavyJobs) -> None:
         self._context = context
-        self.refunds = CardRefunds(context, self)
+        self._heavy_jobs = heavy_jobs
         context.stripe.on(*_SESSION_EVENTS, handler=self._session_changed)
+        context.stripe.on(*_INTENT_EVENTS, handler=self._intent_changed)
         context.stripe.on(*_PAYMENT_EVENTS, handler=self._payment_changed)
 
     def checkout(self) -> Checkout:
@@ -125,6 +133,17 @@ class TopUps:
             owned = _with_accounts().where(topups.c.owner_id == owner.id)
             return await newest_first(connection, owned, topups.c.id, window, _view)
 
+    async def receipt(self, caller: Caller, topup_id: str) -> TopUpReceipt:
+        topup = await self.get(caller, topup_id)
+        async with self._context.database.transaction() as connection:
+            return await receipts.read(connection, self._context.shared.site, topup)
+
+    async def receipt_pdf(self, caller: Caller, topup_id: str) -> tuple[str, bytes]:
+        """The file's name and content."""
+        receipt = await self.receipt(caller, topup_id)
+        async with self._heavy_jobs.turn(caller.account_id):
+            return f"receipt-{receipt.number}.pdf", await receipts.as_pdf(receipt)
+
     async def handle_return(self, topup_id: str) -> TopUpStatus:
         """Settle a top-up whose payer has left Stripe's page, in case the webhook is late."""
         record, now = await self.record(topup_id), self._context.clock.now()
@@ -145,12 +164,20 @@ class TopUps:
         return record
 
     async def settle(self, record: TopUpRecord) -> None:
-        await self.apply(record, await self.checkout().payment(record.session_id))
+        await self.apply(record, await self.checkout().payment_of(record))
 
     async def apply(self, record: TopUpRecord, payment: Payment) -> TopUpSettlement:
         context = self._context
         async with context.database.transaction() as connection:
-            settled = await settlement.settle(connection, record.id, payment, context.clock.now())
+            settled = await settlement.settle(
+                connection, record.id, payment, now := context.clock.now()
+            )
+            if reason := _reason_to_stop(settled, payment):
+                await auto_topups.stop(
+                    connection, context, record.owner_id, reason, drops_card=bool(payment.failure)
+                )
+            if settled.status == "paid":
+                await receipts.issue(connection, context.shared.site, record, now)
             for event in _events_of(settled):
                 topup = await _read(connection, record.id)
                 await context.webhooks.emit(connection, record.owner_id, event, topup)
@@ -159,11 +186,29 @@ class TopUps:
             log.warning("Top-up %s was paid as %s.", record.id, records.describe_amount(payment))
         return settled
 
+    async def add_lost(self, page: Sequence[Payable]) -> dict[str, TopUpRecord]:
+        """Stores again what a restore has lost, and returns the page's top-ups by Stripe's ids."""
+        async with self._context.database.connection() as connection:
+            known = await comparison.of_page(connection, page)
+            for lost in (comparison.lost_record(each) for each in page if each.id not in known):
+                if lost and lost.currency == self._context.settings.currency:
+                    owner = exists().where(account_rows.c.id == lost.owner_id)
+                    if await connection.scalar(select(owner)):
+                        await records.add_again(connection, lost)
+            return await comparison.of_page(connection, page)
+
+    async def call_off(self, record: TopUpRecord) -> None:
+        """Makes an open top-up unpayable. If it was paid first, that is credited."""
+        stop = self.checkout().expire if record.session_id else SavedCards(self._api()).cancel
+        with suppress(StripeRefusal):
+            await stop(record.stripe_id)
+        await self.settle(record)
+
     async def _open(
         self, caller: Caller, amount: Money, idempotency_key: str | None, back: str
     ) -> TopUpRecord:
         context, livemode = self._context, self._api().livemode
-        self._require_within_limits(amount)
+        self.require_within_limits(amount)
         await self._require_few_open(caller)
         topup_id = new_id("topup", now := context.clock.now())
         session = await self._new_session(caller, topup_id, amount, back.replace("{id}", topup_id))
@@ -198,7 +243,7 @@ class TopUps:
         except StripeRefusal as refusal:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None
 
-    def _require_within_limits(self, amount: Money) -> None:
+    def require_within_limits(self, amount: Money) -> None:
         settings, shared = self._context.settings, self._context.shared.current
         if not shared.topup_minimum <= amount <= shared.topup_maximum:
             shown = as_texts(shared)
@@ -225,6 +270,17 @@ class TopUps:
     async def _session_changed(self, event: StripeEvent) -> None:
         if event.object_id and (record := await self._find(session_id=event.object_id)):
             await self.settle(record)
+        elif event.object_id:
+            await auto_topups.follow_setup(self._context, event.object_id)
+
+    async def _intent_changed(self, event: StripeEvent) -> None:
+        """Only automatic top-ups need these events. The others have their session's."""
+        if event.account or not event.object_id:
+            return
+        intent = await self.checkout().intent(event.object_id)
+        if OWNER_KEY in (intent.metadata or {}):
+            for record in (await self.add_lost([intent])).values():
+                await self.settle(record)
 
     async def _payment_changed(self, event: StripeEvent) -> None:
         if event.account or not event.payment_id:
@@ -242,77 +298,6 @@ class TopUps:
 
     def _api(self) -> StripeApi:
         return self._context.stripe.require_api("Ask the operator for a credit.")
-
-
-class CardRefunds:
-    def __init__(self, context: BillingContext, topups: TopUps) -> None:
-        self._context = context
-        self._topups = topups
-
-    def start(self, background: BackgroundJobs) -> None:
-        background.every(_RESEND_SECONDS, self.send_again, name="CardRefunds.send_again")
-
-    async def refund(
-        self, caller: Caller, topup_id: str, asked: CardRefundRequest, idempotency_key: str | None
-    ) -> CardRefund:
-        caller.require_operator("manage")
-        context, record = self._context, await self._topups.record(topup_id)
-        # A dispute or a refund whose webhook is late must count against what is left.
-        await self._topups.settle(record)
-        async with context.database.transaction() as connection:
-            refund = await settlement.reserve_refund(
-                connection, topup_id, asked.amount, context.clock.now(), idempotency_key
-            )
-        if refund.status == "sending" and (refusal := await self._send(refund)):
-            raise Conflict(f"{refusal.detail} The money is back in the wallet.")
-        return await self._current(refund)
-
-    async def page(self, caller: Caller, topup_id: str, window: PageRequest) -> Page[CardRefund]:
-        topup = await self._topups.get(caller, topup_id)
-        found = select(card_refunds).where(card_refunds.c.topup_id == topup.id)
-        async with self._context.database.connection() as connection:
-            return await newest_first(
-                connection, found, card_refunds.c.id, window, settlement.refund_view
-            )
-
-    async def send_again(self) -> None:
-        for _ in range(_REFUNDS_PER_RUN):
-            now = self._context.clock.now()
-            async with self._context.database.connection() as connection:
-                refund = await settlement.claim_unsent_refund(connection, now - _RESEND_PAUSE, now)
-            if not refund:
-                return
-            try:
-                await self._find_or_send(refund)
-            except StripeApiError as error:
-                log.warning("Refund %s will be tried again. %s", refund.id, error.detail)
-
-    async def _find_or_send(self, refund: CardRefund) -> None:
-        """Looks for the refund first, because Stripe may have forgotten its idempotency key."""
-        await self._topups.settle(await self._topups.record(refund.topup))
-        if (await self._current(refund)).status == "sending":
-            await self._send(refund)
-
-    async def _send(self, refund: CardRefund) -> StripeRefusal | None:
-        record = await self._topups.record(refund.topup)
-        try:
-            made = await self._topups.checkout().refund(
-                record.payment_id or "", refund.id, refund.amount, record.currency
-            )
-        except OutcomeUnknown as error:
-            log.warning("Refund %s will be tried again. %s", refund.id, error.detail)
-        except StripeRefusal as refusal:
-            log.warning("Refund %s has failed. %s", refund.id, refusal.detail)
-            async with self._context.database.transaction() as connection:
-                await settlement.fail_refund(connection, refund, self._context.clock.now())
-            return refusal
-        else:
-            await self._topups.apply(record, _paid(record, made))
-        return None
-
-    async def _current(self, refund: CardRefund) -> CardRefund:
-        async with self._context.database.connection() as connection:
-            return await settlement.read_refund(connection, refund.id)
 
 
 async def _read(connection: AsyncConnection, topup_id: str) -> TopUp:
@@ -340,6 +325,8 @@ def _view(row: Row[*tuple[Any, ...]]) -> TopUp:
         disputed=Money(row.disputed),
         created_at=row.created_at,
         paid_at=row.paid_at,
+        automatic=not row.session_id,
+        receipt_number=row.receipt_number,
     )
 
 
@@ -350,13 +337,8 @@ def _events_of(settled: TopUpSettlement) -> list[EventType]:
     return events
 
 
-def _paid(record: TopUpRecord, refund: StripeRefund) -> Payment:
-    return Payment(
-        status="paid",
-        amount=record.amount,
-        currency=record.currency,
-        livemode=record.livemode,
-        id=record.payment_id,
-        refunds=(refund.refund(),),
-        movements=tuple(refund.movements()),
-    )
+def _reason_to_stop(settled: TopUpSettlement, payment: Payment) -> str | None:
+    """Why the saved card must not be charged again."""
+    if any(entry.kind in ("dispute", "topup_refund") for entry in settled.entries):
+        return auto_topups.TAKEN_BACK
+    return payment.failure if settled.status == "failed" else None

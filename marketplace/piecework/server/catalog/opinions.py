@@ -95,6 +95,8 @@ class OpinionCache:
         for each in await connection.execute(query):
             stars = Stars(round(each.mean, 2), int(each.ratings), each.customers)
             found[each.listing_id][each.capability_id] = stars
+        for id in listing_ids or ():
+            self._profiles.stars.pop(id, None)
         self._profiles.stars.update(found)
 
 

@@ -28,6 +28,9 @@ Kind = Literal[
     "rows_deleted",
     "setting",
     "payout",
+    "receipt",
+    "auto_topup_changed",
+    "account_closed",
 ]
 
 

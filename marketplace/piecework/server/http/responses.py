@@ -139,6 +139,12 @@ async def results_response(request: ApiRequest, batch_id: str) -> Stream:
     return Stream(in_chunks(pieces), headers=_DOWNLOAD_HEADERS | about)
 
 
+def export_response(request: ApiRequest) -> Stream:
+    name, pieces = request.market.exports.archive(request.caller)
+    release_slot()
+    return Stream(pieces, media_type="application/zip", headers=statement_headers(name))
+
+
 def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:
     return _DOWNLOAD_HEADERS | {
         "content-type": media_type,

@@ -11,7 +11,6 @@ from sqlalchemy import Select, select, update
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import mail
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.catalog import Catalog
@@ -20,7 +19,6 @@ from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.db.tables.market import example_runs
 from piecework.server.jobs import BackgroundJobs
-from piecework.server.settings import Settings
 from piecework.server.webhooks.events import Webhooks
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
@@ -39,19 +37,11 @@ _IMPORTED_INTERVAL = timedelta(days=7)
 _IMPORTED_FIRST_RETRY = timedelta(hours=1)
 _BACK_OFF = 4
 _LONGEST_BACK_OFF = 7
-_MAIL = """\
-Version {version} of {name} fails its own examples, and ranks behind its rivals until they pass.
-
-{causes}
-
-They will be run again. To run them now: piecework agents trial {name}
-"""
 
 
 class ExampleRuns:
     def __init__(
         self,
-        settings: Settings,
         database: Database,
         cache: ReplicatedCache,
         catalog: Catalog,
@@ -59,7 +49,6 @@ class ExampleRuns:
         webhooks: Webhooks,
         clock: Clock,
     ) -> None:
-        self._settings = settings
         self._database = database
         self._cache = cache
         self._catalog = catalog
@@ -106,9 +95,8 @@ class ExampleRuns:
                 await self._schedule(connection, version, found, row.retries)
         if {**stored, **found} != stored:
             async with self._cache.change() as change:
-                news = await self._mark(change, version, found)
+                await self._mark(change, version, found)
             self._webhooks.sender.wake()
-            await self._mail(version, [notice for notice in news if notice.cause])
 
     async def _note_listings(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         versions = self._catalog.all() if ids is None else map(self._catalog.of_listing, ids)
@@ -147,9 +135,7 @@ class ExampleRuns:
         if version.listing.id in self._look_at:
             self._look_at[version.listing.id] = self._clock.now()
 
-    async def _mark(
-        self, change: Change, version: Version, found: ExampleResults
-    ) -> list[ExamplesNotice]:
+    async def _mark(self, change: Change, version: Version, found: ExampleResults) -> None:
         """The seller is told when a capability begins to fail, and when it passes again."""
         connection, listing = change.connection, version.listing
         stored = _results((await connection.execute(_row_of(version))).one().results)
@@ -166,20 +152,6 @@ class ExampleRuns:
                 "listing.examples_failed" if notice.cause else "listing.examples_passed"
             )
             await self._webhooks.emit(connection, listing.seller_id, event, notice)
-        return news
-
-    async def _mail(self, version: Version, failures: list[ExamplesNotice]) -> None:
-        if not failures:
-            return
-        async with self._database.connection() as connection:
-            address = await mail.confirmed_address(connection, version.listing.seller_id)
-        if address:
-            name, causes = (
-                version.listing.name,
-                "\n".join(f"{n.capability}: {n.cause}" for n in failures),
-            )
-            text = _MAIL.format(name=name, version=version.manifest.version, causes=causes)
-            await mail.send(self._settings, address, f"{name} fails its own examples", text)
 
 
 def _row_of(version: Version) -> Select[*tuple[Any, ...]]:

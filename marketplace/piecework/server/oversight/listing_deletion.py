@@ -40,12 +40,13 @@ class ListingDeletion:
             if version.listing.suspension:
                 raise Conflict(f"{name} is suspended. Ask the operator to reinstate it first.")
             await self.publisher.set_paused(change, version, self.clock.now(), paused=True)
-            await _rename(change, version)
-            await self._erase(change, version)
+            await _require_few_deleted(change, caller)
+            await self.remove(change, version)
         await self.renewals.end_those_of_deleted_listings()
 
-    async def _erase(self, change: Change, version: Version) -> None:
+    async def remove(self, change: Change, version: Version) -> None:
         listing = version.listing
+        await _rename(change, version)
         await self.vault.keep_only(change, listing.name)
         own_versions = select(versions.c.id).filter_by(listing_id=listing.id)
         on_sale = update(plans).filter_by(listing_id=listing.id, retired_at=None)
@@ -58,20 +59,28 @@ class ListingDeletion:
             await change.connection.execute(statement)
 
 
+async def _require_few_deleted(change: Change, caller: Caller) -> None:
+    deleted = select(func.count(listings.c.former_name)).where(
+        listings.c.account_id == caller.account_id
+    )
+    if (await change.connection.scalar(deleted) or 0) >= (
+        most := limits.DELETED_LISTINGS_PER_ACCOUNT
+    ):
+        raise TooLarge(f"An account may delete {most:,} listings. Pause this one instead.")
+
+
 async def _rename(change: Change, version: Version) -> None:
     name, row = version.listing.name.partition("/")[2], listings.c
-    counts = select(func.count(row.former_name), func.count().filter(row.former_name == name))
-    found = await change.connection.execute(
-        counts.where(row.account_id == version.listing.seller_id)
+    same = select(func.count()).where(
+        row.account_id == version.listing.seller_id, row.former_name == name
     )
-    deleted, namesakes = found.one()
-    if deleted >= (most := limits.DELETED_LISTINGS_PER_ACCOUNT):
-        raise TooLarge(f"An account may delete {most:,} listings. Pause this one instead.")
+    namesakes = await change.connection.scalar(same) or 0
     await set_listing(
         change,
         version,
         name=f"{name}~deleted-{namesakes + 1}",
         former_name=name,
+        paused=True,
         presentation=None,
         upcoming_version_id=None,
         standby_version_id=None,

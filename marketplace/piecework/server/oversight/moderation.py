@@ -88,6 +88,7 @@ class Moderation:
         async with self._deciding(caller) as decision:
             connection = decision.change.connection
             account = await accounts.named(connection, name)
+            accounts.require_open(account)
             if account.operator and reason:
                 raise Conflict("The operator cannot be suspended. To shut a key out, revoke it.")
             await decision.record("suspend" if reason else "reinstate", name, reason)

@@ -1,9 +1,7 @@
 """Tells the operator that a proposed field waits for review."""
 
-import asyncio
 from datetime import datetime, timedelta
 
-from piecework.server.accounts import mail
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.cache import Change
 from piecework.server.settings import Settings
@@ -19,7 +17,6 @@ class ProposalNotices:
         self._settings = settings
         self._webhooks = webhooks
         self._mailed_at: datetime | None = None
-        self._mailing: asyncio.Task[None] | None = None
 
     async def announce(self, change: Change, proposal: Proposal) -> None:
         await self._webhooks.emit(
@@ -27,12 +24,11 @@ class ProposalNotices:
         )
         if self._mailed_at and proposal.proposed_at < self._mailed_at + _MAIL_PAUSE:
             return
-        if address := await mail.confirmed_address(change.connection, OPERATOR.account_id):
-            self._mailed_at = proposal.proposed_at
-            text = (
-                f'{proposal.proposed_by} has proposed the field "{proposal.name}". Agents that '
-                f"need it wait until you decide:\n\n{self._settings.origin()}/operate/fields\n"
-            )
-            self._mailing = asyncio.create_task(
-                mail.send(self._settings, address, "A field awaits review", text)
-            )
+        self._mailed_at = proposal.proposed_at
+        text = (
+            f'{proposal.proposed_by} has proposed the field "{proposal.name}". Agents that '
+            f"need it wait until you decide:\n\n{self._settings.origin()}/operate/fields"
+        )
+        await self._webhooks.mail.add(
+            change.connection, OPERATOR.account_id, "A field awaits review", text
+        )

@@ -16,7 +16,6 @@ from sqlalchemy import ColumnElement, Row, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import mail
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
@@ -30,7 +29,6 @@ from piecework.server.db import recovery_log
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import listings
 from piecework.server.db.tables.quarantines import quarantines
-from piecework.server.jobs import BackgroundJobs
 from piecework.server.oversight.moderation import OperatorChange
 from piecework_metering.payouts import records as payout_records
 from piecework_routing.accuracy.evidence import Action, Ruling
@@ -65,20 +63,6 @@ _RULINGS: dict[QuarantineAction, Action] = {
     "requalifying": "requalify",
     "released": "clear",
 }
-_HEADLINES: dict[QuarantineAction, str] = {
-    "quarantined": "{agent} is in quarantine",
-    "upheld": "The quarantine of {agent} was upheld",
-    "requalified": "{agent} has requalified",
-    "released": "{agent} was released from quarantine",
-}
-_MAIL = """{headline}.
-
-{text}
-
-The evidence, your frozen earnings and what you can do are here:
-
-{origin}/sell/listings/{name}/accuracy
-"""
 
 
 class QuarantineRecord(Struct, kw_only=True):
@@ -143,15 +127,10 @@ class DueChange(NamedTuple):
 
 
 class Quarantines:
-    _background: BackgroundJobs
-
     def __init__(self, context: BillingContext, cache: ReplicatedCache, catalog: Catalog) -> None:
         self._context = context
         self._cache = cache
         self._catalog = catalog
-
-    def start(self, background: BackgroundJobs) -> None:
-        self._background = background
 
     async def impose(self, caller: Caller, name: str, reason: str) -> Quarantine:
         """The operator's own quarantine, which the seller can appeal but not requalify from."""
@@ -162,7 +141,7 @@ class Quarantines:
                 raise Conflict(f"{name} is in quarantine already. Uphold that, or release it.")
             await decision.record("quarantine", name, reason)
             shown = await self._add(decision.change, record, "quarantined", "operator", reason)
-        return self._told(record, shown)
+        return self._told(shown)
 
     async def decide(self, caller: Caller, name: str, reason: str, *, release: bool) -> Quarantine:
         async with self._deciding(caller) as decision:
@@ -170,7 +149,7 @@ class Quarantines:
             await decision.record("release" if release else "uphold_quarantine", name, reason)
             action: QuarantineAction = "released" if release else "upheld"
             shown = await self._add(decision.change, record, action, "operator", reason)
-        return self._told(record, shown)
+        return self._told(shown)
 
     async def appeal(self, caller: Caller, name: str, message: str) -> Quarantine:
         caller.require("sell")
@@ -180,7 +159,7 @@ class Quarantines:
             if obstacle := record.appeal_obstacle():
                 raise Conflict(obstacle)
             shown = await self._add(change, record, "appealed", "seller", message)
-        return self._told(record, shown)
+        return self._told(shown)
 
     async def requalify(self, caller: Caller, name: str) -> Quarantine:
         caller.require("sell")
@@ -198,7 +177,7 @@ class Quarantines:
                 )
             text = "It is on probation again, and its results are checked before delivery."
             shown = await self._add(change, record, "requalifying", "seller", text)
-        return self._told(record, shown)
+        return self._told(shown)
 
     async def apply(self, due: DueChange) -> None:
         """Does nothing if the quarantine has changed meanwhile, as by another process."""
@@ -211,7 +190,7 @@ class Quarantines:
             record = await self._opened(change, version, caught_at)
             record.wrong_since = record.wrong_since or due.wrong_since
             shown = await self._add(change, record, due.action, "marketplace", due.text)
-        self._told(record, shown)
+        self._told(shown)
 
     async def page(
         self, caller: Caller, window: PageRequest, agent: str | None = None
@@ -301,25 +280,16 @@ class Quarantines:
             "listing.quarantined" if action == "quarantined" else "quarantine.updated"
         )
         for account_id in {record.account_id, OPERATOR.account_id}:
-            await self._context.webhooks.emit(connection, account_id, event, shown)
+            is_seller = account_id == record.account_id
+            await self._context.webhooks.emit(
+                connection, account_id, event, shown, may_mail=is_seller
+            )
         return shown
 
-    def _told(self, record: QuarantineRecord, shown: Quarantine) -> Quarantine:
+    def _told(self, shown: Quarantine) -> Quarantine:
         """Call it after the commit."""
         self._context.webhooks.sender.wake()
-        if self._context.settings.smtp_url and shown.history[-1].action in _HEADLINES:
-            self._background.spawn(self._mail(record.account_id, shown))
         return shown
-
-    async def _mail(self, account_id: str, shown: Quarantine) -> None:
-        settings, event = self._context.settings, shown.history[-1]
-        async with self._context.database.connection() as connection:
-            address = await mail.confirmed_address(connection, account_id)
-        if address:
-            headline = _HEADLINES[event.action].format(agent=shown.agent)
-            name, origin = shown.agent.partition("/")[2], settings.origin()
-            text = _MAIL.format(headline=headline, text=event.text, origin=origin, name=name)
-            await mail.send(settings, address, headline, text)
 
 
 async def find(connection: AsyncConnection, *which: ColumnElement[bool]) -> list[QuarantineRecord]:

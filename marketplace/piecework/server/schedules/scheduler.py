@@ -17,7 +17,6 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import mail
 from piecework.server.accounts.delegation import Delegates
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage
@@ -61,13 +60,6 @@ _KEY_ENDED = Problem(
 _SKIPPED = Progress(status="skipped", error=Problem(Conflict.code, "The last run was unfinished."))
 _PAUSED_MEANWHILE = Problem(Conflict.code, "The schedule was paused before it could be ordered.")
 _GONE = Problem("erased", "Its batch was erased.")
-_MAIL = """\
-Your schedule "{name}" is paused, and will not run until you resume it.
-
-{detail}
-
-{origin}/schedules/{id}
-"""
 
 
 class _Locked(Struct):
@@ -148,7 +140,6 @@ class Scheduler:
             yield (locked := _Locked(connection, row) if row else None)
         if locked and locked.paused_for:
             self.webhooks.sender.wake()
-            self._background.spawn(self._mail(locked.schedule, locked.paused_for))
 
     async def _store_due_run(self, schedule_id: str) -> None:
         """The next time is counted from now, so the times missed in an outage lead to one run."""
@@ -272,14 +263,6 @@ class Scheduler:
             await state.change(connection, row.id, next_at=None, reason=wire.encode(reason))
             notice = ScheduleNotice(row.id, row.name, reason)
             await self.webhooks.emit(connection, row.account_id, "schedule.paused", notice)
-
-    async def _mail(self, row: Stored, reason: Problem) -> None:
-        async with self.database.connection() as connection:
-            address = await mail.confirmed_address(connection, row.account_id)
-        if address:
-            origin = self.settings.origin()
-            text = _MAIL.format(name=row.name, detail=reason.detail, origin=origin, id=row.id)
-            await mail.send(self.settings, address, f'Your schedule "{row.name}" is paused', text)
 
 
 def _within_bounds(pause: timedelta) -> timedelta:

@@ -177,8 +177,10 @@ _SIDEBAR = (
         {
             "/keys": "API keys",
             "/members": "Members",
+            "/billing": "Billing",
             "/statements": "Statements",
             "/account": "Settings",
+            "/leave": "Export or close",
         },
     ),
 )

@@ -1,4 +1,4 @@
-"""Webhook events. Each is added to the outbox in the transaction of the change it reports."""
+"""Events. Each is added to the outboxes in the transaction of the change that it reports."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.mail_outbox import MailOutbox
 from piecework.server.cache import ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -18,6 +19,7 @@ from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.views import task_view
 from piecework.server.webhooks import outbox
 from piecework.server.webhooks.endpoints import Endpoints, Subscribers
+from piecework.server.webhooks.letters import letter_for, roles_told_of
 from piecework.server.webhooks.outbox import WebhookSender
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.offers import Offer
@@ -40,7 +42,10 @@ class Webhooks:
         cache: ReplicatedCache,
         outbound: Outbound,
         clock: Clock,
+        mail: MailOutbox,
     ) -> None:
+        self._settings = settings
+        self.mail = mail
         self._clock = clock
         self._subscribers = Subscribers(cache)
         self.endpoints = Endpoints(database, cipher, cache, outbound, clock)
@@ -63,11 +68,20 @@ class Webhooks:
         return outbox.additions(webhook_ids, Notice(event, self._clock.now(), data()))
 
     async def emit(
-        self, connection: AsyncConnection, account_id: str, event: EventType, data: object
+        self,
+        connection: AsyncConnection,
+        account_id: str,
+        event: EventType,
+        data: object,
+        *,
+        may_mail: bool = True,
     ) -> None:
         """Call it in the event's transaction. `sender.wake()` after the commit sends it sooner."""
         for statement, arguments in self.statements(account_id, event, lambda: data):
             await connection.exec_driver_sql(statement, arguments)
+        if may_mail and (letter := letter_for(event, data, self._settings.currency)):
+            text = f"{letter.text}\n\n{self._settings.origin()}{letter.path}"
+            await self.mail.add(connection, account_id, letter.subject, text, *roles_told_of(event))
 
     def task_at_rest(self, task: LiveTask) -> None:
         """Tells the customer that the task has finished, or has a question."""

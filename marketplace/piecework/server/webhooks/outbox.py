@@ -17,7 +17,7 @@ from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.db.encryption import Cipher, DecryptionFailed
 from piecework.server.db.tables.webhooks import deliveries
-from piecework.server.jobs import BackgroundJobs
+from piecework.server.jobs import BackgroundJobs, pause_after
 from piecework.server.webhooks.endpoints import Subscribers
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_adapters.net.signing import signed_headers
@@ -75,7 +75,6 @@ RETRY_PERIOD = timedelta(days=1)
 
 #: With a full batch each, these take under half of the connections that agents need too.
 _ENDPOINTS_AT_ONCE = 250
-_LONGEST_PAUSE_SECONDS = 3_600
 _POLL_SECONDS = 1
 _CLEAR_SECONDS = 600
 _JSON = {"Content-Type": "application/json"}
@@ -230,8 +229,3 @@ class WebhookSender:
         if due_at > claim.created_at + RETRY_PERIOD:
             return _SendResult("failed", http_status, error)
         return _SendResult("pending", http_status, error, due_at)
-
-
-def pause_after(tries: int, first_seconds: float) -> timedelta:
-    doubled_seconds = first_seconds * 2 ** min(tries - 1, 64)
-    return timedelta(seconds=max(first_seconds, min(doubled_seconds, _LONGEST_PAUSE_SECONDS)))

@@ -11,6 +11,7 @@ from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts import lost, withholding
+from piecework.server.billing.statements.queries import names_of
 from piecework.server.db import pagination
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
@@ -102,6 +103,8 @@ class PayoutBooks:
         async with self._context.database.connection() as connection:
             await visible(connection, caller, payout_id)
             lines = await earnings.payout_lines(connection, payout_id, start, stop + 1)
+            names = await names_of(connection, {line.agent for line in lines})
+        lines = [replace(line, agent=names.get(line.agent)) for line in lines]
         return Page(lines[: window.limit], str(stop) if lines[window.limit :] else None)
 
     async def view_of(self, connection: AsyncConnection, record: PayoutRecord) -> Payout:

@@ -11,7 +11,7 @@ from piecework_schemas.statements import Line, Statement
 
 _COLUMNS = (
     *("posted_at", "day", "kind", "reference", "amount", "balance", "currency", "late"),
-    *("task_id", "agent", "capability", "key_id", "key", "note", "metadata"),
+    *("task_id", "agent", "capability", "key_id", "key", "note", "metadata", "plan"),
 )
 _REMEMBERED = 4096
 
@@ -33,7 +33,8 @@ async def pieces(statement: Statement, batches: AsyncIterator[list[Line]]) -> As
                 f"{amount_of(line.amount)},{Money(balance)!s},{statement.currency},"
                 f"{'yes' if line.late else 'no'},{line.task_id or ''},"
                 f"{texts_of(line.agent, line.capability, line.key_id, line.key, line.note)},"
-                f"{_labels_cell(line.metadata) if line.metadata else ''}\r\n"
+                f"{_labels_cell(line.metadata) if line.metadata else ''},"
+                f"{texts_of(line.plan) if line.plan else ''}\r\n"
             )
         yield "".join(rows).encode()
 

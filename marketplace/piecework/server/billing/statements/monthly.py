@@ -16,6 +16,7 @@ from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.context import BillingContext
+from piecework.server.billing.parties import parties_of
 from piecework.server.billing.statements import csv_export, queries
 from piecework.server.billing.statements.queries import month_named, name_uses, one_of
 from piecework.server.db.pagination import PageRequest, newest_first
@@ -90,7 +91,11 @@ class Statements:
                 )
             summary, contents = read
             await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
-        figures = asdict(summary) | asdict(contents)
+            await queries.name_subtotals(connection, contents.subtotals)
+            figures = asdict(summary) | asdict(contents)
+            if not summary.closed_at:
+                parties = await parties_of(connection, self._context.shared.site, owner.id)
+                figures |= parties._asdict()
         statement = Statement(
             **figures, account=owner.name, currency=self._context.settings.currency
         )
@@ -99,17 +104,11 @@ class Statements:
     async def lines(self, found: OpenedStatement, window: PageRequest) -> Page[Line]:
         return await queries.page_of_lines(self._context.database, found.span, window)
 
-    async def as_csv(self, found: OpenedStatement) -> AsyncIterator[bytes]:
-        """Each chunk is admitted separately, so a slow download holds no slot."""
+    def as_csv(self, found: OpenedStatement) -> AsyncIterator[bytes]:
         pieces = csv_export.pieces(
             found.statement, queries.batches(self._context.database, found.span)
         )
-        while True:
-            async with self._heavy_jobs.turn(found.reader_id, is_begun=True):
-                piece = await anext(pieces, None)
-            if piece is None:
-                return
-            yield piece
+        return self._heavy_jobs.in_turns(found.reader_id, pieces)
 
     async def as_pdf(self, found: OpenedStatement) -> bytes:
         async with self._heavy_jobs.turn(found.reader_id):
@@ -190,7 +189,8 @@ class Statements:
 
     async def _close_next(self, book: Book, time_zone: str, now: datetime) -> bool:
         async with self._context.database.transaction() as connection:
-            if summary := await months.close_next(connection, book, time_zone, now):
+            parties = await parties_of(connection, self._context.shared.site, book.owner_id)
+            if summary := await months.close_next(connection, book, time_zone, now, parties):
                 await self._context.webhooks.emit(
                     connection, book.owner_id, "statement.closed", summary
                 )

@@ -1,8 +1,9 @@
-"""Exports a statement as a PDF. It is imported lazily, because it loads reportlab."""
+"""Statements and receipts as PDFs. This is imported lazily, because it loads reportlab."""
 
 import io
 import threading
 from collections.abc import Iterator, Sequence
+from datetime import UTC
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,7 +14,9 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, LongTable, Paragraph, SimpleDocTemplate
 
 from piecework.pdf_text import FONT, Style, Text
-from piecework_schemas.statements import Line, Statement, Use, title_of
+from piecework_schemas.money import Money, in_words
+from piecework_schemas.statements import Line, Party, Statement, Subtotal, Use, title_of
+from piecework_schemas.topups import TopUpReceipt
 
 _MARGIN_POINTS = 42
 #: The page, less its margins and its frame's padding.
@@ -21,6 +24,7 @@ _WIDTH_POINTS = A4[0] - 2 * _MARGIN_POINTS - 12
 _BODY = Style(8, "#000000")
 #: Longer text is cut short, so that a row always fits on a page.
 _MOST_CHARS = 240
+_ADDRESS_LINES = 10
 _BOLD = f"{FONT}-Bold"
 _TITLE = ParagraphStyle("title", fontName=_BOLD, fontSize=18, leading=22, spaceAfter=8)
 _HEADING = ParagraphStyle("heading", fontName=_BOLD, fontSize=11, spaceBefore=18, spaceAfter=6)
@@ -31,7 +35,17 @@ _rendering = threading.Lock()
 def render(statement: Statement, lines: Sequence[Line]) -> bytes:
     title = f"{statement.book.capitalize()} statement for {statement.month}"
     footer = f"{statement.account}, {statement.book}, {_status(statement)}"
+    return _document(title, footer, _parts(statement, lines))
 
+
+def render_receipt(receipt: TopUpReceipt) -> bytes:
+    title = f"Receipt number {receipt.number}"
+    return _document(
+        title, f"{receipt.account}, receipt number {receipt.number}", _receipt_parts(receipt)
+    )
+
+
+def _document(title: str, footer: str, body: Iterator[Flowable]) -> bytes:
     def add_footer(canvas: Canvas, _: object) -> None:
         canvas.setFont(FONT, _BODY.points)
         canvas.drawString(_MARGIN_POINTS + 6, 24, footer)
@@ -41,7 +55,7 @@ def render(statement: Statement, lines: Sequence[Line]) -> bytes:
     margins: dict[str, Any] = dict.fromkeys(sides, _MARGIN_POINTS)
     page = SimpleDocTemplate(written := io.BytesIO(), title=title, invariant=True, **margins)
     with _rendering:
-        parts = [Paragraph(title, _TITLE), *_parts(statement, lines)]
+        parts = [Paragraph(title, _TITLE), *body]
         page.build(parts, onFirstPage=add_footer, onLaterPages=add_footer)
     return written.getvalue()
 
@@ -58,8 +72,13 @@ def _status(statement: Statement) -> str:
 def _parts(statement: Statement, lines: Sequence[Line]) -> Iterator[Flowable]:
     zone = ZoneInfo(statement.time_zone)
     yield from map(_text, _facts(statement, zone))
+    if statement.issuer and statement.customer:
+        yield _parties(statement.issuer, statement.customer)
     yield Paragraph("Balance", _HEADING)
     yield _balance(statement)
+    if statement.subtotals:
+        yield Paragraph("By agent and plan", _HEADING)
+        yield _subtotals(statement.subtotals)
     for facet, uses in statement.usage.items():
         if uses:
             yield Paragraph(f"Paid steps by {facet}", _HEADING)
@@ -69,6 +88,55 @@ def _parts(statement: Statement, lines: Sequence[Line]) -> Iterator[Flowable]:
         if len(lines) < statement.entries:
             yield _text(f"The first {len(lines):,} of {statement.entries:,}. The CSV has them all.")
         yield _lines(lines, zone)
+
+
+def _receipt_parts(receipt: TopUpReceipt) -> Iterator[Flowable]:
+    amount = in_words(receipt.amount, receipt.currency)
+    yield _text(f"Paid on {receipt.paid_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC, through Stripe.")
+    if receipt.sandbox:
+        yield _text("This was a test payment. No real money was paid.")
+    yield _parties(receipt.issuer, receipt.customer)
+    yield Paragraph("Payment", _HEADING)
+    what = (
+        f"Prepaid balance for the account {receipt.account}",
+        f"Top-up {receipt.topup}, payment {receipt.payment}",
+    )
+    rows = [("Description", "Amount"), (list(map(_text, what)), amount), ("Total paid", amount)]
+    yield _with_total(_table(rows, (0.75, 0.25), first_number=1))
+
+
+def _parties(issuer: Party, customer: Party) -> LongTable:
+    rows = [("Issued by", "Issued to"), (_party(issuer), _party(customer))]
+    table = _table(rows, (0.5, 0.5), first_number=2)
+    table.spaceBefore = _HEADING.spaceBefore
+    return table
+
+
+def _party(party: Party) -> list[Text]:
+    """An address's last lines are joined if it has very many, so that it fits on the page."""
+    address = [line for line in (party.address or "").splitlines() if line.strip()]
+    address[_ADDRESS_LINES:] = [", ".join(address[_ADDRESS_LINES:])]
+    lines = (party.name, *address, party.tax_id and f"Tax ID: {party.tax_id}")
+    return [Text(" ".join(line.split()), _BODY) for line in lines if line]
+
+
+def _subtotals(subtotals: Sequence[Subtotal]) -> LongTable:
+    rows = [
+        (
+            _text(each.agent or "All others"),
+            _text(f"Plan {each.plan}" if each.plan else "Calls"),
+            f"{each.quantity:,}",
+            *map(str, (each.amount, each.refunded, each.net)),
+        )
+        for each in subtotals
+    ]
+    sums = (
+        str(Money(sum(getattr(each, name) for each in subtotals)))
+        for name in ("amount", "refunded", "net")
+    )
+    heading = ("Agent", "For", "Quantity", "Amount", "Refunded", "Net")
+    shares = (0.27, 0.18, 0.1, 0.15, 0.15, 0.15)
+    return _with_total(_table([heading, *rows, ("Total", "", "", *sums)], shares, first_number=2))
 
 
 def _facts(statement: Statement, zone: ZoneInfo) -> Iterator[str]:
@@ -90,7 +158,10 @@ def _balance(statement: Statement) -> LongTable:
         *((title_of(t.kind), f"{t.entries:,}", str(t.amount)) for t in statement.totals),
         ("Closing balance", f"{statement.entries:,}", str(statement.closing_balance)),
     ]
-    table = _table(rows, (0.66, 0.14, 0.2), first_number=1)
+    return _with_total(_table(rows, (0.66, 0.14, 0.2), first_number=1))
+
+
+def _with_total(table: LongTable) -> LongTable:
     table.setStyle([("FONTNAME", (0, -1), (-1, -1), _BOLD)])
     return table
 
@@ -123,7 +194,7 @@ def _lines(lines: Sequence[Line], zone: ZoneInfo) -> LongTable:
 
 def _purpose(line: Line) -> Iterator[str]:
     if line.agent:
-        yield f"{line.capability} by {line.agent}"
+        yield f"{f'Plan {line.plan}' if line.plan else line.capability} by {line.agent}"
     if line.note:
         yield line.note
 

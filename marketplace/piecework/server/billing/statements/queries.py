@@ -22,7 +22,7 @@ from piecework_metering.statements.periods import Days, Month, Span, day_at
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.pages import Page
-from piecework_schemas.statements import Line, Use
+from piecework_schemas.statements import Line, Subtotal, Use
 
 _MONTH = re.compile(r"2\d{3}-(0[1-9]|1[0-2])", re.ASCII)
 _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
@@ -80,13 +80,19 @@ def one_of(name: str, given: str, choices: tuple[Word, ...]) -> Word:
 
 async def name_uses(connection: AsyncConnection, uses: Sequence[Use]) -> None:
     """Fills in the names of keys and listings. A capability's name is its id."""
-    names = await _names(connection, {use.id for use in uses})
+    names = await names_of(connection, {use.id for use in uses})
     for use in uses:
         use.name = names.get(use.id, use.id)
 
 
+async def name_subtotals(connection: AsyncConnection, subtotals: Sequence[Subtotal]) -> None:
+    names = await names_of(connection, {each.agent for each in subtotals})
+    for each in subtotals:
+        each.agent = names.get(each.agent, each.agent)
+
+
 async def name_lines(connection: AsyncConnection, lines: Sequence[Line]) -> None:
-    names = await _names(connection, {id for line in lines for id in (line.agent, line.key_id)})
+    names = await names_of(connection, {id for line in lines for id in (line.agent, line.key_id)})
     for line in lines:
         line.agent, line.key = names.get(line.agent, line.agent), names.get(line.key_id)
 
@@ -134,7 +140,9 @@ def _day(name: str, text: str) -> date:
     raise InvalidRequest(f"{name} is {quoted(text)}, which is not a day. Write it like 2027-07-31.")
 
 
-async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> dict[str | None, str]:
+async def names_of(
+    connection: AsyncConnection, ids: Collection[str | None]
+) -> dict[str | None, str]:
     if not (wanted := [id for id in ids if id]):
         return {}
     member = members.c

@@ -1,4 +1,4 @@
-"""Price rises and contests."""
+"""Price rises, contests, billing details and automatic top-ups."""
 
 from sqlalchemy import BigInteger, Column, Index, Table, Text, text
 
@@ -52,4 +52,36 @@ contests = Table(
     Column("refunded", BigInteger),
     moment("decided_at", optional=True),
     Index("contests_by_account", "account_id", "id"),
+)
+
+billing_details = Table(
+    "billing_details",
+    metadata,
+    link("account_id", "accounts.id", primary_key=True),
+    words("legal_name", optional=True),
+    words("address", optional=True),
+    words("tax_id", optional=True),
+)
+
+auto_topups = Table(
+    "auto_topups",
+    metadata,
+    link("account_id", "accounts.id", primary_key=True),
+    words("status"),
+    words("reason", optional=True),
+    Column("threshold", BigInteger, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    Column("monthly_limit", BigInteger, nullable=False),
+    #: When the account agreed to these terms, and with which key.
+    moment("consented_at"),
+    words("consented_by"),
+    words("stripe_customer", optional=True),
+    #: The Checkout session in which a card is being saved.
+    Column("session_id", Text, unique=True),
+    words("url", optional=True),
+    #: Stripe's id of the saved card, and its brand and last digits.
+    words("payment_method", optional=True),
+    words("card", optional=True),
+    #: No process looks at it before then: another is at work, or the month's limit is reached.
+    moment("due_at"),
 )

@@ -82,7 +82,14 @@ accounts = Table(
     Column("low_balance", BigInteger),
     flag("told_of_low_balance"),
     document("task_defaults", optional=True),
+    #: A closed account is also suspended, for good.
+    moment("closed_at", optional=True),
     Index("accounts_with_low_balance", "id", postgresql_where=text("low_balance IS NOT NULL")),
+)
+
+#: The closed accounts whose data has yet to be erased.
+erasures = Table(
+    "erasures", metadata, link("account_id", "accounts.id", primary_key=True), moment("due_at")
 )
 
 api_keys = Table(
@@ -153,6 +160,15 @@ listings = Table(
     #: Set once it is deleted. `name` is then one that no manifest can have.
     words("former_name", optional=True),
     UniqueConstraint("account_id", "name"),
+)
+
+#: Since when each listing has been down, if it is, and when its seller was last told so.
+outages = Table(
+    "outages",
+    metadata,
+    link("listing_id", "listings.id", primary_key=True),
+    moment("since", optional=True),
+    moment("told_at", optional=True),
 )
 
 icons = Table(

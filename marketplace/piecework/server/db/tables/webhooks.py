@@ -1,4 +1,4 @@
-"""Webhook endpoints and their outbox."""
+"""Webhook endpoints, and the outboxes of webhooks and of mail."""
 
 from sqlalchemy import ARRAY, Column, Index, Integer, Table, Text, text
 
@@ -43,4 +43,20 @@ deliveries = Table(
     Index("deliveries_due", "due_at", postgresql_where=_PENDING),
     Index("deliveries_due_by_webhook", "webhook_id", "due_at", postgresql_where=_PENDING),
     Index("deliveries_by_age", "created_at"),
+)
+
+#: A row is deleted once its mail has been sent.
+mails = Table(
+    "mails",
+    metadata,
+    key(),
+    words("account_id"),
+    words("recipient"),
+    words("subject"),
+    document("body"),
+    Column("tries", Integer, nullable=False),
+    moment("created_at"),
+    #: The time of the next try. During a try, the end of its claim.
+    moment("due_at"),
+    Index("mails_due", "due_at"),
 )

@@ -1,6 +1,7 @@
 """A customer's pages: overview, wallet, keys, members, subscriptions, spending and settings."""
 
 from piecework.server.web.account import (
+    billing,
     home,
     integrations,
     labels,
@@ -15,6 +16,7 @@ from piecework.server.web.account import (
 ROUTES = (
     *home.ROUTES,
     *wallet.ROUTES,
+    *billing.ROUTES,
     *integrations.ROUTES,
     *subscriptions.ROUTES,
     *reports.ROUTES,

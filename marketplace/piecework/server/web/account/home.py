@@ -67,6 +67,8 @@ async def home_page(request: WebRequest) -> View:
         usage=await market.reports.usage(caller, last_days(request, _DAYS)),
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
         stopped=(await market.schedules.page(caller, _STOPPED, stopped=True)).items,
+        auto_topup=await market.auto_topups.last_known(caller),
+        decided=await market.contests.lately_decided(caller),
         rises=await _recent_rises(request),
         setup_steps=await market.checklist.steps(caller) if caller.operator else [],
         queues=await queues_of(market, caller) if caller.operator else None,

@@ -159,7 +159,7 @@ async def reset_second_factor(request: WebRequest, id: str) -> View:
 @action("/operate/topups/{id:str}/refund", "operator")
 async def refund_topup(request: WebRequest, id: str) -> View:
     market, asked = request.market, request.posted.read(CardRefundRequest, "amount")
-    refund = await market.topups.refunds.refund(
+    refund = await market.card_refunds.refund(
         request.caller, id, asked, request.form_idempotency_key
     )
     sent = format_amount(refund.amount, market.settings.currency)

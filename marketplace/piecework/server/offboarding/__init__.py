@@ -1,0 +1,1 @@
+"""Leaving: exporting an account's data, closing the account, and erasing its data."""

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from piecework.server.embedded.daemon import LOOPBACK
 
+#: The variable that names the namespaces which `isolate` has left.
+_LEFT = "CHAOS_LEFT_NAMESPACES"
 _UNSHARE = ("unshare", "--net", "--mount", "--propagation=private")
 _PROGRAMS = ("unshare", "nsenter", "ip", "mount")
 #: Of the block that is reserved for benchmarks.
@@ -106,12 +108,9 @@ class Namespaces(Network):
 
 
 def is_isolated() -> bool:
-    """Whether this process has left its parent's namespaces, for a network with nothing in it."""
-    own, parents = Path("/proc/self/ns"), Path(f"/proc/{os.getppid()}/ns")
-    try:
-        is_apart = all((own / k).readlink() != (parents / k).readlink() for k in ("net", "mnt"))
-    except OSError:
-        return False
+    """Whether `isolate` has moved this process to a network with nothing in it."""
+    own = _own_namespaces()
+    is_apart = set(own).isdisjoint(os.environ.get(_LEFT, " ".join(own)).split())
     return is_apart and len(Path("/proc/self/net/route").read_text().splitlines()) <= 1
 
 
@@ -120,7 +119,14 @@ def isolate(arguments: Sequence[str]) -> NoReturn:
     if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
         raise RunFailed(f"It lacks {', '.join(missing)}, from iproute2 and util-linux.")
     run(*_UNSHARE, "true")
-    os.execvpe(_UNSHARE[0], [*_UNSHARE, sys.executable, *arguments], plain_environment())  # noqa: S606
+    if _LEFT in os.environ:
+        raise RunFailed("Its new namespaces are not empty.")
+    environment = plain_environment() | {_LEFT: " ".join(_own_namespaces())}
+    os.execvpe(_UNSHARE[0], [*_UNSHARE, sys.executable, *arguments], environment)  # noqa: S606
+
+
+def _own_namespaces() -> list[str]:
+    return [str(Path("/proc/self/ns", kind).readlink()) for kind in ("net", "mnt")]
 
 
 def plain_environment() -> dict[str, str]:

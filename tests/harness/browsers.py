@@ -86,7 +86,7 @@ async def browsing(chromium, market, party=None, **options):
         if party:
             await page.goto(await link_for(party))
         yield page
-    assert faults == []
+    assert faults == [], faults
 
 
 async def _answer(dialog, faults):

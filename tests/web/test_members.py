@@ -11,13 +11,15 @@ from tests.harness import Party, eventually, ok, problem
 from tests.harness.accessibility import assert_accessible
 from tests.harness.apps import App
 from tests.harness.browsers import PASSWORD, link_for
+from tests.harness.clocks import SkippingClock
+from tests.keeping import test_recovery
 from tests.web import test_sessions
 from tests.web.test_entrance import is_signed_in, sign_in
 from tests.web.test_labels import link
-from tests.web.test_second_factor import new_key
+from tests.web.test_second_factor import enrol, new_key
 from tests.web.test_sessions import NEW_OPERATOR_KEY, post, works
 
-mailing = test_sessions.mailing
+backups, mailing = test_recovery.backups, test_sessions.mailing
 INVITE = "/members/invitations"
 
 
@@ -215,3 +217,22 @@ async def test_the_operators_members_end_with_its_key(deployment, market, custom
     assert [each["name"] for each in left] == ["operator"]
     assert await sign_in(reader := await read(replaced), "operator/owner") == 401
     assert (await works(key.at(replaced)), await reader.open(unused)) == (False, 410)
+
+
+async def test_a_restore_undoes_no_removal_demotion_or_second_factor(deployment, backups, read):
+    market = await deployment.start(clock := SkippingClock())
+    await market.account("alice")
+    owner = await in_person(read, market)
+    gone, lowered, guarded = [await join(read, market, owner, name, "owner") for name in "abc"]
+    key, withdrawn = await new_key(market, lowered), await invite(gone, "owner")
+    await backups.take()
+    await set_role(owner, lowered.id, "viewer")
+    await owner.submit(f"/members/{gone.id}/remove")
+    await enrol(market, guarded)
+
+    market = await backups.restore(market, clock, f"--old-home {backups.old_home}")
+
+    reader = await read(market)
+    assert [await sign_in(reader, f"alice/{name}") for name in "acb"] == [401, 401, 200]
+    assert (await key.at(market).read("/v1/key"))["scopes"] == ["read"]
+    assert await reader.open(withdrawn) == 410

@@ -34,8 +34,8 @@ class Phone:
         return self.totp.at(self.clock.now())
 
     def wrong_code(self):
-        near = {self.totp.at(self.clock.now(), drift) for drift in range(-2, 3)}
-        return next(code for digit in "012345" if (code := digit * 6) not in near)
+        near = {self.totp.at(self.clock.now(), counter_offset=step) for step in range(-3, 4)}
+        return next(code for digit in "01234567" if (code := digit * 6) not in near)
 
 
 async def enrol(market, reader):
@@ -186,8 +186,8 @@ async def test_the_operator_requires_it_and_resets_it(deployment, read):
     await post(carol, "/keys", name="Another", scopes="read")
     assert len((await key.read("/v1/keys"))["items"]) == 1
     await (by_key := await read(market)).open(await link_for(key))
-    assert "a key cannot set this up" in by_key.text
-    assert await post(by_key, SETUP, code="123456") == 403
+    thiefs_phone = Phone(market, by_key.html.css_first("main pre").text())
+    assert await by_key.submit(SETUP, present="a guess", code=thiefs_phone.code()) == 403
     await enrol(market, carol)
 
     [member] = await data(market.operator, "members list --account carol")

@@ -249,7 +249,7 @@ def _scopes_given(caller: Caller, request: KeyRequest) -> tuple[Scope, ...]:
     wanted = frozenset(request.scopes or caller.scopes)
     if beyond := ", ".join(sorted(wanted - caller.scopes)):
         if caller.is_in_person:
-            raise Forbidden(f"Your role, {caller.role}, cannot give a key these scopes: {beyond}.")
+            raise Forbidden(f"Your role, {caller.role}, cannot let a key do this: {beyond}.")
         raise Forbidden(f"This key cannot give scopes that it lacks: {beyond}.")
     return _scopes_under(request.budget, wanted)
 

@@ -93,7 +93,7 @@ async def test_an_account_takes_its_data_and_money_and_leaves_only_the_books(
     )
     await upload(payer, PRIVATE.encode(), name=f"{PRIVATE}.txt")
     stranger = await market.account("bob", "1")
-    await stranger.task(input={"text": "Bob's own words"})
+    await stranger.task(input={"text": "Bob wrote this"})
 
     assert (
         await (await payer.new_key(scopes=["read"])).get("/v1/account/export")
@@ -132,7 +132,7 @@ async def test_an_account_takes_its_data_and_money_and_leaves_only_the_books(
         key.key,
         hook.webhook["secret"],
         own.listing["signing_secret"],
-        "Bob's",
+        "Bob wrote",
         "cus_",
         "pm_",
     ):
@@ -166,7 +166,7 @@ async def test_an_account_takes_its_data_and_money_and_leaves_only_the_books(
         [],
         "expired",
     )
-    assert await tables_with(sql, "Bob's own words")
+    assert await tables_with(sql, "Bob wrote this")
     operator = market.operator
     for path, body in {
         "": {"name": "alice"},

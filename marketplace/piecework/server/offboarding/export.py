@@ -8,7 +8,7 @@ import io
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, get_args
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -36,10 +36,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.statements import AccountBook
 
 _ROWS_AT_ONCE = 50
-_ALL_TIME = {
-    "starts_at": datetime.min.replace(tzinfo=UTC) + timedelta(days=1),
-    "ends_at": datetime.max.replace(tzinfo=UTC) - timedelta(days=1),
-}
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 #: By table, the columns to export. Those that begin with "$" are amounts.
 _COLUMNS = {
     "members": "id name role created_at removed_at",
@@ -102,7 +99,11 @@ class Exports:
         for book in get_args(AccountBook):
             yield (
                 f"{book}.jsonl",
-                self._entries(Span(owner_id=caller.account_id, book=book, **_ALL_TIME)),
+                self._entries(
+                    Span(
+                        owner_id=caller.account_id, book=book, starts_at=_EARLIEST, ends_at=_LATEST
+                    )
+                ),
             )
         yield "tasks.jsonl", self._tasks(caller)
         async for row in self._rows("files", caller.account_id):

@@ -57,8 +57,12 @@ async def view(connection: AsyncConnection, account_id: str, now: datetime) -> A
     is_new_month = stored.reason == AT_LIMIT and stored.due_at <= now
     return AutoTopUp(
         reason=None if is_new_month else stored.reason,
-        **{name: getattr(stored, name) for name in ("status", "card", "url")},
-        **{name: Money(getattr(stored, name)) for name in ("threshold", "amount", "monthly_limit")},
+        status=stored.status,
+        threshold=Money(stored.threshold),
+        amount=Money(stored.amount),
+        monthly_limit=Money(stored.monthly_limit),
+        card=stored.card,
+        url=stored.url,
         charged_this_month=await charged_this_month(connection, stored, now),
         consented_at=stored.consented_at,
     )

@@ -87,7 +87,9 @@ class Line:
         except (aiohttp.ClientError, TimeoutError) as fault:
             return httpx.ReadError(repr(fault), request=self._origin)
         if answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            self._failures[answer.status, json.loads(body)["detail"]] += 1
+            is_problem = "json" in answer.content_type
+            detail = json.loads(body)["detail"] if is_problem else body.decode()
+            self._failures[answer.status, detail] += 1
         return httpx.Response(answer.status, headers=headers, content=body, request=self._origin)
 
     def _headers(self, request: Request) -> dict[str, str]:

@@ -79,10 +79,16 @@ def decode(data: bytes, kind: type[T], error: type[PieceworkError] = InvalidRequ
         raise error(_TOO_DEEP) from None
 
 
-def convert(value: object, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
+def convert(
+    value: object,
+    kind: type[T],
+    error: type[PieceworkError] = InvalidRequest,
+    *,
+    strict: bool = True,
+) -> T:
     """Turn dicts, lists and scalars into `kind`, or raise `error`."""
     try:
-        return msgspec.convert(value, kind, dec_hook=_read_money)
+        return msgspec.convert(value, kind, strict=strict, dec_hook=_read_money)
     except msgspec.ValidationError as fault:
         raise error(explain(fault, kind)) from None
 

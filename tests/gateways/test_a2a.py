@@ -5,7 +5,13 @@ import json
 from base64 import b64decode, b64encode
 
 import pytest
-from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    SubscribeToTaskRequest,
+    TaskState,
+)
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
@@ -158,6 +164,11 @@ async def test_any_process_carries_a_task_on(deployment, seller, rival, customer
         assert await ids(page_size=1) == ([slow["id"]], 2)
         assert await ids(context_id=task["contextId"]) == ([task["id"]], 1)
         assert await ids(status="TASK_STATE_CANCELED") == ([slow["id"]], 1)
+
+    params = {"status": TaskState.TASK_STATE_CANCELED, "pageSize": "1"}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": params}
+    listed_by_number = await customer.post(AGENT, body, headers={"A2A-Version": "1.0"})
+    assert [each["id"] for each in listed_by_number.json()["result"]["tasks"]] == [slow["id"]]
 
     for party, listing in ((rival, "acme/agent"), (customer, "acme/other")):
         async with a2a_client(party, listing) as client:

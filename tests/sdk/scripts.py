@@ -28,7 +28,8 @@ def task(status):
 
 
 def problem(status, code, **headers):
-    return httpx.Response(status, json={"code": code, "detail": "Because."}, headers=headers)
+    body, request = {"code": code, "detail": "Because."}, httpx.Request("GET", "http://market.test")
+    return httpx.Response(status, json=body, headers=headers, request=request)
 
 
 class Script(httpx.MockTransport):

@@ -29,6 +29,10 @@ _TASKS_WITH_ARTIFACTS_PER_PAGE = 10
 _LEVELS_ABOVE_DATA = 5
 _NEWER_METHODS = {older: newer for newer, older in OLDER_METHODS.items()}
 _STREAMING = ("SendStreamingMessage", "SubscribeToTask")
+_STATES_BY_NUMBER = (
+    *("unspecified", "submitted", "working", "completed", "failed", "canceled"),
+    *("input-required", "rejected", "auth-required"),
+)
 _Filled = Annotated[str, Meta(min_length=1)]
 _Length = Annotated[int, Meta(ge=0)]
 
@@ -69,7 +73,7 @@ class _Named(Struct, rename="camel"):
 
 class _Listing(Struct, rename="camel"):
     context_id: str = ""
-    status: str | Literal[0] = 0
+    status: str | Annotated[int, Meta(ge=0, lt=len(_STATES_BY_NUMBER))] = 0
     page_size: Annotated[int, Meta(ge=1, le=limits.A2A_PAGE_TASKS)] = 50
     page_token: str = ""
     history_length: _Length = 0
@@ -133,12 +137,14 @@ class Request:
         asked = _as(_Listing, self._params)
         if not asked.page_token.isprintable():
             raise InvalidRequest("pageToken must be the nextPageToken of the page before.")
-        statuses = tuple(ours for ours, its in STATES.items() if newer_state(its) == asked.status)
+        state = asked.status
+        state = state if isinstance(state, str) else newer_state(_STATES_BY_NUMBER[state])
+        statuses = tuple(ours for ours, its in STATES.items() if newer_state(its) == state)
         since, size = asked.status_timestamp_after, asked.page_size
         return ThreadQuery(
             listing=listing,
             context=_checked_context(asked.context_id) or None,
-            statuses=None if asked.status in (0, newer_state("unspecified")) else statuses,
+            statuses=None if state == newer_state("unspecified") else statuses,
             changed_since=since and since.replace(tzinfo=since.tzinfo or UTC),
             with_output=asked.include_artifacts,
             cursor=asked.page_token or None,
@@ -160,8 +166,9 @@ def _checked_context(context: str) -> str:
 
 
 def _as(kind: type[T], written: object) -> T:
-    """Protobuf's JSON may have a key in snake case, and null for one that is not set."""
-    return wire.convert(camel_keys(written) if isinstance(written, dict) else written, kind)
+    """Protobuf's JSON may have a key in snake case, null for an unset one, and "5" for 5."""
+    keyed = camel_keys(written) if isinstance(written, dict) else written
+    return wire.convert(keyed, kind, strict=False)
 
 
 def _part(written: Json) -> Part:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, closing, suppress
 import httpx
 import pytest
 
+from piecework.server import main
 from piecework_schemas import limits
 from tests.harness.endpoints import ok
 from tests.harness.waiting import eventually
@@ -126,3 +127,16 @@ async def test_slow_uploads_do_not_keep_their_places_at_work(market, customer, s
     for reader, writer in uploads:
         writer.write(b"x")
         assert b" 201 " in await reader.readline()
+
+
+async def test_a_request_that_outlasts_a_shutdown_is_dropped_and_gets_no_500(
+    deployment, customer, send, monkeypatch
+):
+    monkeypatch.setattr(main, "_LAST_ANSWERS_SECONDS", 0.2)
+    leaving = await deployment.start()
+    reader, _ = await send(leaving, order_head(customer, 100, "Expect: 100-continue\r\n"))
+    await reader.readuntil(b"100 Continue\r\n\r\n")
+
+    await leaving.inner.drain()
+
+    assert await until_closed(reader) == b""

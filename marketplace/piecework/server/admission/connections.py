@@ -106,6 +106,15 @@ class HttpConnection(HttpToolsProtocol):
         self._writer.flush()
         super().on_response_complete()
 
+    def shutdown(self) -> None:
+        """Drops a request that outlasts the shutdown, just before uvicorn would answer it with 500.
+
+        Its task may go on elsewhere, and clients repeat a request whose connection broke.
+        """
+        super().shutdown()
+        if seconds := self.config.timeout_graceful_shutdown:
+            self.loop.call_later(seconds, self.transport.abort)
+
     def resume_writing(self) -> None:
         self._drains += 1
         super().resume_writing()

@@ -32,13 +32,13 @@ _TYPED = (
 _MODES = ("by", "book", "mode", "sort", "tab", "days", "status")
 
 
-def _patterns() -> list[list[str]]:
+def page_patterns() -> list[list[str]]:
     pages = [route for route in ROUTES if "GET" in route.http_methods]
     found = [path.split("/") for route in pages for path in route.paths]
     return sorted(found, key=lambda parts: sum(part.startswith("{") for part in parts))
 
 
-def _kind_of(address: str, patterns: list[list[str]]) -> str | None:
+def kind_of(address: str, patterns: list[list[str]]) -> str | None:
     url = urlsplit(address)
     parts = url.path.split("/")
     for pattern in patterns:
@@ -51,11 +51,11 @@ def _kind_of(address: str, patterns: list[list[str]]) -> str | None:
 
 def _visit(browser: httpx.Client, who: str) -> list[tuple[float, float, str]]:
     """For each kind of page that they can reach: its median and first times, and its name."""
-    patterns, seen, times = _patterns(), set[str](), []
+    patterns, seen, times = page_patterns(), set[str](), []
     waiting = deque(["/", "/home", *_TYPED])
     while waiting:
         address = waiting.popleft()
-        if not (kind := _kind_of(address, patterns)) or kind in seen:
+        if not (kind := kind_of(address, patterns)) or kind in seen:
             continue
         seen.add(kind)
         started = time.perf_counter()

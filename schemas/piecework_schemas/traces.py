@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Verdict
@@ -31,6 +31,9 @@ class AttemptSummary(Struct, kw_only=True):
     seconds: float
     tool_calls: int
     charged: Money
+    refunded: Annotated[Money, Meta(description="How much of `charged` was given back.")] = field(
+        default_factory=Money
+    )
     started_at: datetime
 
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from piecework_adapters.net.http_agents import call_agent
+from piecework_adapters.net.http_agents import ErrorStatus, call_agent
 from piecework_adapters.net.outbound import AnswerTooLarge, TimedOut
 from piecework_adapters.net.signing import new_secret, signed_headers
 from piecework_schemas import limits, wire
@@ -27,7 +27,10 @@ async def call(outbound, url, timeout_seconds=30):
         timeout_seconds=timeout_seconds,
         max_tool_calls=10,
     )
-    return wire.decode(await call_agent(outbound, url, SECRET, assignment, now), Result)
+    try:
+        return wire.decode(await call_agent(outbound, url, SECRET, assignment, now), Result)
+    except ErrorStatus as answer:
+        return answer.failure
 
 
 def answering(status, body):

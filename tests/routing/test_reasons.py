@@ -82,7 +82,9 @@ def places(desk, offer):
 def test_a_seller_who_follows_the_advice_moves_up(desk):
     before = places(desk, FAST)
     assert (before["speed"].rank, before["cost"].rank, before["cost"].among) == (1, 2, 2)
-    target = re.match(r"A mean bill under (\S+) .* pass cheap/agent", before["cost"].advice[0])
+    target = re.match(
+        r"An estimated bill under (\S+) .* pass cheap/agent", before["cost"].advice[0]
+    )
     price = Money.parse(target[1])
 
     assert places(desk, make_offer("fast", price))["cost"].rank == 1

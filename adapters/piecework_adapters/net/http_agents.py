@@ -19,6 +19,14 @@ _UPDATES = ("progress", "delta", "log")
 _JSON = {"Content-Type": "application/json", "Accept": f"application/json, {_NDJSON}"}
 
 
+class ErrorStatus(Exception):
+    """An answer that is no result: the failure that its status stands for, and its real body."""
+
+    def __init__(self, response: Response) -> None:
+        self.failure = _failure(response)
+        self.body = response.body
+
+
 async def call_agent(
     outbound: Outbound,
     url: str,
@@ -28,8 +36,9 @@ async def call_agent(
     pieces: list[bytes] | None = None,
     report: Callable[[Update], None] = lambda _: None,
 ) -> bytes | None:
-    """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError.
+    """Post a signed assignment, and return what to decode as a `Result`.
 
+    Raises OutboundError or ErrorStatus.
     None says that the agent will post its result later. `pieces` are the assignment's JSON, where
     the caller has encoded it already. `report` is given the lines that a streamed answer has before
     its result.
@@ -54,7 +63,7 @@ async def call_agent(
         return None
     if 200 <= response.status < 300 or isinstance(_result_in(response.body), Failure):
         return response.body
-    return wire.encode(_failure(response))
+    raise ErrorStatus(response)
 
 
 class _Line(Struct):

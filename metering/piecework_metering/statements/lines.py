@@ -12,7 +12,7 @@ from sqlalchemy import Row, TextClause, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.statements import sums
-from piecework_metering.statements.periods import Span
+from piecework_metering.statements.periods import FilteredSpan, Span
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Entry, Line, ReceiptRefund, ReceiptStep
 from piecework_schemas.tasks import Step
@@ -141,7 +141,8 @@ async def page(
     """
     await sums.force_custom_plans(connection)
     oldest_first = span.number is not None
-    query = _query(span.book, oldest_first=oldest_first, resumed=after is not None)
+    kinds = tuple(span.kinds) if isinstance(span, FilteredSpan) else ()
+    query = _query(span.book, kinds, oldest_first=oldest_first, resumed=after is not None)
     values = asdict(span) | {"limit": limit, "through": sums.ALL}
     rows = await connection.execute(query, values | (after._asdict() if after else {}))
     return [_line(row, span.book) for row in rows.all()]
@@ -163,7 +164,7 @@ async def itemise(
 
 
 @cache
-def _query(book: str, *, oldest_first: bool, resumed: bool) -> TextClause:
+def _query(book: str, kinds: tuple[str, ...], *, oldest_first: bool, resumed: bool) -> TextClause:
     """Each source is limited to one page by its own index before the sources are merged."""
     beyond, way = (">", "ASC") if oldest_first else ("<", "DESC")
     order = f"ORDER BY posted_at {way}, reference {way}, kind {way}"
@@ -176,8 +177,8 @@ def _query(book: str, *, oldest_first: bool, resumed: bool) -> TextClause:
     """
     return text(
         _PAGE.format(
-            charges=_CHARGES.get(book, "false"),
-            rest=rest if resumed else "true",
+            charges=_CHARGES.get(book, "false") if "fee" in kinds or not kinds else "false",
+            rest=(rest if resumed else "true") + (" AND kind ^@ ANY(:kinds)" if kinds else ""),
             rest_of_charges=rest_of_charges if resumed else "true",
             way=way,
             order=order,

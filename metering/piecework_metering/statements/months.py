@@ -217,7 +217,7 @@ async def _build(
 ) -> tuple[StatementSummary, StatementContents]:
     span = wanted.span
     rows = await _totals(connection, span, through)
-    totals = [Total(row.kind, int(row.entries), Money(int(row.amount))) for row in rows]
+    totals = _by_kind(rows)
     uses = {
         by: await usage.in_span(connection, span, by, through) for by in usage.FACETS[span.book]
     }
@@ -232,6 +232,15 @@ async def _build(
     )
     parts = await subtotals.in_span(connection, span, uses["agent"], through)
     return summary, StatementContents(sum(row.late for row in rows), totals, uses, parts)
+
+
+async def totals_in(connection: AsyncConnection, span: Span) -> list[Total]:
+    """The sum of each kind of entry."""
+    return _by_kind(await _totals(connection, span, sums.ALL))
+
+
+def _by_kind(rows: list[Row[*tuple[Any, ...]]]) -> list[Total]:
+    return [Total(row.kind, int(row.entries), Money(int(row.amount))) for row in rows]
 
 
 async def _totals(

@@ -100,3 +100,9 @@ class Span(Struct, frozen=True, kw_only=True):
     starts_at: datetime
     ends_at: datetime
     number: int | None = None
+
+
+class FilteredSpan(Span, frozen=True, kw_only=True):
+    """Only the entries whose kind begins with one of `kinds`."""
+
+    kinds: list[str]

@@ -53,6 +53,18 @@ async def settle(
     return TopUpSettlement(status, entries)
 
 
+async def refundable(connection: AsyncConnection, paid: list[TopUpRecord]) -> dict[str, Money]:
+    """The most that could be refunded of each of one account's top-ups, if it alone were."""
+    if not paid:
+        return {}
+    gifts = await _gifts_of(connection, paid[0].owner_id)
+    return {record.id: await _refundable(connection, record, gifts) for record in paid}
+
+
+async def _gifts_of(connection: AsyncConnection, owner_id: str) -> _Gifts:
+    return await wallet_credit.unspent(connection, owner_id, "credit", "compensation")
+
+
 async def reserve_refund(
     connection: AsyncConnection,
     topup_id: str,
@@ -64,7 +76,7 @@ async def reserve_refund(
     record = await records.lock(connection, topup_id)
     if idempotency_key and (first := await _replay(connection, record, idempotency_key, amount)):
         return first
-    gifts = await wallet_credit.unspent(connection, record.owner_id, "credit", "compensation")
+    gifts = await _gifts_of(connection, record.owner_id)
     await ledger.lock_wallet(connection, record.owner_id)
     added = insert(card_refunds).values(
         id=new_id("cardrefund", now),

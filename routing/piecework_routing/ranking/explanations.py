@@ -22,7 +22,7 @@ from piecework_routing.ranking.estimates import (
 )
 from piecework_routing.ranking.results import Capacity, Considered, Ranked, RankingSummary
 from piecework_routing.ranking.router import Router
-from piecework_routing.reputation.observations import UNNOTICED_SECONDS, log_seconds
+from piecework_routing.reputation.observations import UNNOTICED_SECONDS, Tally, log_seconds
 from piecework_routing.reputation.opinions import COMPLAINED_OF
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.accuracy import AccuracyCounts
@@ -209,7 +209,7 @@ def _lower_bill(entry: Ranked, gap: float, weights: Weights) -> str | None:
     target = int((cost + 1) * exp(-gap / weights.cost)) - 1
     if target <= cost / 20:
         return None
-    return f"A mean bill under {Money(target)} (now {Money(cost)})"
+    return f"An estimated bill under {Money(target)} (now {Money(cost)})"
 
 
 def _less_time(entry: Ranked, gap: float, weights: Weights) -> str | None:
@@ -223,7 +223,11 @@ def _less_time(entry: Ranked, gap: float, weights: Weights) -> str | None:
 def _fewer_failures(entry: Ranked, gap: float, weights: Weights) -> str | None:
     success = entry.estimate.success
     target = success * exp(gap / success_power(weights))
-    return f"A completion rate above {target:.1%} (now {success:.1%})" if target < 0.995 else None
+    return (
+        f"An estimated completion rate above {target:.1%} (now {success:.1%})"
+        if target < 0.995
+        else None
+    )
 
 
 def _better_marks(entry: Ranked, gap: float, weights: Weights) -> str | None:
@@ -263,8 +267,8 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
         **main_scores(offer, profiles)._asdict(),
         p50_seconds=_quantile(latencies, 0.5),
         p95_seconds=_quantile(latencies, 0.95),
-        verified_rate=_share(tally.verified, tally.attempts),
-        mean_charge=Money(estimate_from(offer, tally).cost) if tally.timed else None,
+        verified_rate=_share(profile.version_results, profile.version_samples),
+        mean_charge=_mean_charge(offer, tally) if tally.timed else None,
         near_ceiling=_share(tally.near_ceiling, tally.verified),
         samples=profile.samples,
         ratings=profile.ratings,
@@ -272,6 +276,12 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
         accuracy=AccuracyCounts(*profiles.accuracy.counts(offer)),
         stars=profiles.stars.get(offer.listing_id, {}).get(offer.capability.id),
     )
+
+
+def _mean_charge(offer: Offer, tally: Tally) -> Money:
+    """Of real bills alone, at today's price. The router's estimate also assumes some overage."""
+    base, share = offer.capability.price.base, tally.overage_shares / tally.verified
+    return Money(base + round(share * (offer.ceiling - base)))
 
 
 def _score(value: float, half_score_value: float) -> float:

@@ -72,7 +72,13 @@ class Contests:
         context.webhooks.sender.wake()
         return contest
 
-    async def decide(self, caller: Caller, id: str, verdict: RefundRequest | Rejection) -> Contest:
+    async def decide(
+        self,
+        caller: Caller,
+        id: str,
+        verdict: RefundRequest | Rejection,
+        idempotency_key: str | None = None,
+    ) -> Contest:
         """A refund upholds the contest, and a rejection ends it without one."""
         caller.require_operator("manage")
         context = self._context
@@ -84,9 +90,16 @@ class Contests:
                 raise Conflict("This dispute has been decided already.")
             values: dict[str, object] = {"status": "rejected", "refunded": 0}
             if isinstance(verdict, RefundRequest):
-                refund = await self._refunds.refund_in(connection, caller, found.task_id, verdict)
-                values = {"status": "upheld", "refunded": int(refund.amount)}
-                steps = step_ids(packing.unpack(task.state), verdict.step)
+                state = packing.unpack(task.state)
+                left = state.spent - state.refunded
+                # What was refunded while the contest was open counts towards it.
+                if left:
+                    refund = await self._refunds.refund_in(
+                        connection, caller, found.task_id, verdict, idempotency_key
+                    )
+                    left -= refund.amount
+                values = {"status": "upheld", "refunded": int(found.charged - left)}
+                steps = step_ids(state, verdict.step)
                 await _complain_of(change, steps, context.clock.now())
                 await _find_wrong(connection, found.task_id, steps, context.clock.now())
             values |= {"decision": verdict.reason, "decided_at": context.clock.now()}

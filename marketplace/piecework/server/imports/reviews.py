@@ -82,6 +82,23 @@ class Review(Struct, frozen=True):
         return self.asked.choices.visibility or ("private" if self.has_credential else "public")
 
 
+class UnpublishedReview(Struct, frozen=True):
+    id: str
+    name: str
+    expires_at: datetime
+
+
+class _Named(Struct):
+    name: str
+
+
+class _DraftHead(Struct):
+    """As much of a `DraftSummary` as a list needs."""
+
+    manifest: _Named | None
+    listing: str | None
+
+
 class ImportReviews:
     """Stores each review, encrypted, until it is published, discarded or expires."""
 
@@ -118,6 +135,23 @@ class ImportReviews:
         )
         asked = wire.load(self._cipher.decrypt(row.request, id), ReviewRequest)
         return Review(id, asked, draft, row.sealed is not None)
+
+    async def unpublished(self, caller: Caller) -> list[UnpublishedReview]:
+        """The newest first."""
+        caller.require("read", "sell")
+        columns = import_reviews.c
+        query = select(*columns["id", "draft", "expires_at"]).where(
+            columns.account_id == caller.account_id, columns.expires_at > self._clock.now()
+        )
+        async with self._database.connection() as connection:
+            rows = (await connection.execute(query.order_by(columns.id.desc()))).all()
+        found = []
+        for id, sealed, expires_at in rows:
+            head = await asyncio.to_thread(wire.load, self._cipher.decrypt(sealed, id), _DraftHead)
+            if not head.listing:
+                name = head.manifest.name if head.manifest else "An import with no operation"
+                found.append(UnpublishedReview(id, name, expires_at))
+        return found
 
     async def revise(
         self, caller: Caller, review: Review, asked: ReviewRequest, *, publish: bool

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Row, func, or_, select
+from sqlalchemy import ColumnElement, Row, case, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
@@ -20,6 +20,7 @@ from piecework.server.pacing import LARGE_BYTES, decoded, json_pieces, json_star
 from piecework.server.tasks import queries
 from piecework.server.tasks.shared_values import CACHED_BYTES, Origin, RawFields, StoredValues
 from piecework.server.tasks.state import Fields
+from piecework_metering.tables import refunds
 from piecework_routing.ranking.explanations import verdicts
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
@@ -38,8 +39,10 @@ _SHOWN_BYTES = 4 * limits.SHOWN_CHARS_PER_VALUE
 
 _Row = Row[*tuple[Any, ...]]
 
+_REFUNDS = select(func.sum(refunds.c.amount)).where(refunds.c.charge_id == full_attempts.c.step_id)
 _SUMMARIES = select(
     *(column for column in full_attempts.c if column.name not in _NOT_SUMMARIZED),
+    case((full_attempts.c.charged > 0, _REFUNDS.scalar_subquery())).label("refunded"),
     tasks.c.trace_id,
     tasks.c.hired_by,
     versions.c.version,
@@ -191,6 +194,7 @@ def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:
         seconds=row.elapsed_ms / 1000,
         tool_calls=row.tool_calls,
         charged=Money(row.charged),
+        refunded=Money(row.refunded or 0),
         started_at=row.started_at,
     )
 

@@ -48,9 +48,9 @@ class WebRequest(ApiRequest):
         path, query = self.scope["raw_path"].partition(b"?")[0], self.scope["query_string"]
         return (path + b"?" + query if query else path).decode("latin-1")
 
-    def page_of(self, rows: int) -> PageRequest:
-        """The page of a list that the query's `cursor` asks for."""
-        return PageRequest(self.query_params.get("cursor") or None, rows)
+    def page_of(self, rows: int, parameter: str = "cursor") -> PageRequest:
+        """The page of a list that the query's cursor asks for."""
+        return PageRequest(self.query_params.get(parameter) or None, rows)
 
     async def authenticate_and_admit(self) -> None:
         """Find the session's account, apply its rate limit, and wait for a slot."""
@@ -102,3 +102,9 @@ def last_days(request: WebRequest, days: int) -> DateFilter:
     """The last `days` days, including today."""
     last = today(request)
     return DateFilter(first=str(last - timedelta(days=days - 1)), last=str(last))
+
+
+def chosen_days(request: WebRequest, days: int) -> DateFilter:
+    """The days from the query's `from` to its `to`. By default, the last `days`."""
+    usual, query = last_days(request, days), request.query_params
+    return DateFilter(first=query.get("from") or usual.first, last=query.get("to") or usual.last)

@@ -20,8 +20,10 @@ from piecework.server.web.amounts import shown_amount
 from piecework.server.web.charts import chart_of
 from piecework.server.web.csrf import csrf_token
 from piecework.server.web.forms import in_page_words
+from piecework.server.web.health import ListingHealth, health_of
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
+from piecework_schemas.money import Money
 from piecework_schemas.presentation import CATEGORIES
 
 _NO_VALUE = "\N{EN DASH}"
@@ -53,6 +55,12 @@ def _in_page_words(context: Context, said: Any) -> Markup:
     """Takes an error, a stored problem or the text of a warning."""
     code, text = (None, said) if isinstance(said, str) else (said.code, said.detail)
     return in_page_words(text, context["currency"], code)
+
+
+@pass_context
+def _health(context: Context, listing: str, capability: str = "") -> ListingHealth:
+    market = context["request"].market
+    return health_of(market, market.catalog.named(listing), capability)
 
 
 def _with_column_labels(rows: Markup, headings: list[str]) -> Markup:
@@ -107,9 +115,10 @@ def _with_contact(context: Context, text: str) -> Markup:
 
 _FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
+    "health": _health,
     "in_page_words": _in_page_words,
     "with_column_labels": _with_column_labels,
-    "typed_amount": lambda amount: str(amount).rstrip("0").rstrip("."),
+    "typed_amount": lambda amount: str(Money(amount)).rstrip("0").rstrip("."),
     "when": _when,
     "day": _day,
     "with_query": _with_query,

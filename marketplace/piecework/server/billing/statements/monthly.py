@@ -105,9 +105,8 @@ class Statements:
         return await queries.page_of_lines(self._context.database, found.span, window)
 
     def as_csv(self, found: OpenedStatement) -> AsyncIterator[bytes]:
-        pieces = csv_export.pieces(
-            found.statement, queries.batches(self._context.database, found.span)
-        )
+        shown, lines = found.statement, queries.batches(self._context.database, found.span)
+        pieces = csv_export.pieces(lines, shown.currency, shown.time_zone, shown.opening_balance)
         return self._heavy_jobs.in_turns(found.reader_id, pieces)
 
     async def as_pdf(self, found: OpenedStatement) -> bytes:

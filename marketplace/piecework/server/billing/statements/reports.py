@@ -1,14 +1,16 @@
 """Receipts, the usage report, lists of entries, and the operator's revenue report and audit."""
 
+from collections.abc import AsyncIterator, Sequence
 from typing import get_args
 
+from msgspec.structs import asdict
 from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.context import BillingContext
-from piecework.server.billing.statements import queries
+from piecework.server.billing.statements import csv_export, queries
 from piecework.server.billing.statements.queries import DateFilter, name_uses, one_of
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
@@ -18,8 +20,8 @@ from piecework.server.tasks import packing
 from piecework.server.tasks.audit import audit_books, seal_month
 from piecework.server.tasks.queries import no_such_task, visible
 from piecework_metering import ledger
-from piecework_metering.statements import lines, revenue, usage
-from piecework_metering.statements.periods import Span
+from piecework_metering.statements import lines, months, revenue, usage
+from piecework_metering.statements.periods import FilteredSpan, Span
 from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
@@ -30,6 +32,7 @@ from piecework_schemas.statements import (
     PlatformBook,
     Receipt,
     RevenueReport,
+    Total,
     Usage,
 )
 
@@ -112,8 +115,30 @@ class Reports:
         *,
         book: str = "wallet",
         account: str | None = None,
+        kinds: Sequence[str] = (),
     ) -> Page[Line]:
-        """The newest first. The platform's own books are for the operator."""
+        """The newest first. `kinds` has the beginnings of the kinds of entry that are wanted."""
+        span = FilteredSpan(**asdict(await self._span(caller, when, book, account)), kinds=[*kinds])
+        return await queries.page_of_lines(self._context.database, span, window)
+
+    async def entries_csv(
+        self, caller: Caller, when: DateFilter, book: str, kinds: Sequence[str]
+    ) -> AsyncIterator[bytes]:
+        span = FilteredSpan(**asdict(await self._span(caller, when, book)), kinds=[*kinds])
+        lines = queries.batches(self._context.database, span)
+        pieces = csv_export.pieces(lines, self._context.settings.currency, caller.time_zone)
+        return self._heavy_jobs.in_turns(caller.account_id, pieces)
+
+    async def totals(self, caller: Caller, when: DateFilter, book: str) -> list[Total]:
+        span = await self._span(caller, when, book)
+        turn = self._heavy_jobs.turn(caller.account_id)
+        async with turn, self._context.database.snapshot() as connection:
+            return await months.totals_in(connection, span)
+
+    async def _span(
+        self, caller: Caller, when: DateFilter, book: str, account: str | None = None
+    ) -> Span:
+        """The platform's own books are for the operator."""
         name = one_of("book", book, get_args(AccountBook) + get_args(PlatformBook))
         if is_platforms := name in get_args(PlatformBook):
             caller.require_operator("read")
@@ -121,8 +146,7 @@ class Reports:
             owner = await accounts.readable(connection, caller, None if is_platforms else account)
         starts_at, *_, ends_at = when.days(owner.time_zone, self._context.clock.now()).bounds()
         owner_id = ledger.REVENUE.owner_id if is_platforms else owner.id
-        span = Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
-        return await queries.page_of_lines(self._context.database, span, window)
+        return Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
 
     async def revenue(self, caller: Caller, when: DateFilter) -> RevenueReport:
         caller.require_operator("read")

@@ -27,7 +27,7 @@ from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework_adapters.connectors.calls import HANDED_OVER
 from piecework_adapters.net import outbound
-from piecework_adapters.net.http_agents import call_agent
+from piecework_adapters.net.http_agents import ErrorStatus, call_agent
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError, TryLater
 from piecework_schemas.manifests import HttpRuntime
@@ -151,6 +151,8 @@ class HttpDispatcher:
                 body = await call_agent(
                     self._outbound, url, secret, assignment, now, pieces, options.report
                 )
+        except ErrorStatus as answer:
+            return Delivery(answer.failure, timer.elapsed_ms(), answer.body)
         except (TimeoutError, outbound.OutboundError) as fault:
             return _failed(fault, timer)
         elapsed_ms = timer.elapsed_ms()

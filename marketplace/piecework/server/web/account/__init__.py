@@ -10,6 +10,7 @@ from piecework.server.web.account import (
     settings,
     subscriptions,
     task_defaults,
+    transactions,
     wallet,
 )
 
@@ -17,6 +18,7 @@ ROUTES = (
     *home.ROUTES,
     *wallet.ROUTES,
     *billing.ROUTES,
+    *transactions.ROUTES,
     *integrations.ROUTES,
     *subscriptions.ROUTES,
     *reports.ROUTES,

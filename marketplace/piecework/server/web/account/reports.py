@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from piecework.server.billing.statements.queries import one_of
 from piecework.server.http.responses import statement_headers
-from piecework.server.web.account import wallet
-from piecework.server.web.request import WebRequest, last_days, today
+from piecework.server.web.account import transactions
+from piecework.server.web.request import WebRequest, chosen_days, today
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
 from piecework_metering.statements.periods import Days
@@ -28,7 +28,7 @@ _STATEMENT = "/statements/{book:str}/{month:str}"
 @page("/usage")
 async def spending_page(request: WebRequest) -> View:
     span = span_of(request)
-    when, by = last_days(request, int(span)), request.query_params.get("by") or "day"
+    when, by = chosen_days(request, int(span)), request.query_params.get("by") or "day"
     usage = await request.market.reports.usage(request.caller, when, by=by, daily=True)
     days = Days(usage.first_day, usage.last_day, usage.time_zone).each()
     rows = _busy_days(usage) if usage.by == "day" else _subjects(usage)
@@ -36,6 +36,7 @@ async def spending_page(request: WebRequest) -> View:
         request,
         "account/spending.html",
         usage=usage,
+        when=when,
         span=span,
         spans=SPANS,
         labels=[f"{day:%-d %b}" for day in days],
@@ -102,8 +103,8 @@ async def statement_page(request: WebRequest, book: str, month: str) -> View:
         request,
         "account/statement.html",
         statement=found.statement,
-        totals=wallet.transaction_totals(found.statement.totals),
-        transactions=await wallet.transactions_page(lines, request.page_of(_ENTRIES)),
+        totals=transactions.transaction_totals(found.statement.totals),
+        transactions=await transactions.transactions_page(lines, request.page_of(_ENTRIES)),
     )
 
 

@@ -264,10 +264,13 @@ async def contest_task(request: WebRequest, id: str) -> View:
 @action("/tasks/{id:str}/refunds", "operator")
 async def refund_task(request: WebRequest, id: str) -> View:
     asked = request.posted.read(RefundRequest, "reason", "amount", "step")
-    refund = await request.market.refunds.refund(
-        request.caller, id, asked, request.form_idempotency_key
-    )
-    refunded = format_amount(refund.amount, request.market.settings.currency)
+    market, caller, once = request.market, request.caller, request.form_idempotency_key
+    disputes = await market.contests.page(caller, PageRequest(None, 1), status="open", task_id=id)
+    if disputes.items:
+        await market.contests.decide(caller, disputes.items[0].id, asked, once)
+    # After a decision this only replays its refund, since the key is the same.
+    refund = await market.refunds.refund(caller, id, asked, once)
+    refunded = format_amount(refund.amount, market.settings.currency)
     return redirect(request, f"/tasks/{id}", f"{refunded} is back in the customer's wallet.")
 
 

@@ -62,7 +62,7 @@ async def account_page(request: WebRequest, name: str) -> View:
     market, caller = request.market, request.caller
     account, balance = await market.accounts.with_balance(caller, name)
     decisions = await market.moderation.decisions(caller, _NEWEST, name)
-    topups = await request.market.topups.page(caller, name, _NEWEST)
+    topups = await market.topups.page(caller, name, request.page_of(_NEWEST.limit, "topups"))
     return await render_page(
         request,
         "operating/account.html",
@@ -70,7 +70,8 @@ async def account_page(request: WebRequest, name: str) -> View:
         balance=balance,
         listings=_listings(request, account.id),
         members=(await market.members.page(caller, EVERYONE, name)).items[::-1],
-        topups=topups.items,
+        topups=topups,
+        refundable=await market.topups.refunds.refundable(caller, topups.items),
         decisions=decisions.items,
     )
 

@@ -3,11 +3,13 @@
 import asyncio
 
 from piecework.server.billing.statements.queries import one_of
-from piecework.server.web.request import WebRequest, last_days
+from piecework.server.web.account.transactions import chosen_transactions
+from piecework.server.web.request import WebRequest, chosen_days
 from piecework.server.web.responses import View, redirect_offsite, render_page
 from piecework.server.web.routing import action, page
 from piecework_schemas.errors import TryLater
 from piecework_schemas.payouts import OnboardingRequest, PayoutAccount
+from piecework_schemas.statements import Total
 
 _DAYS = ("7", "30", "90")
 _ROWS = 50
@@ -17,7 +19,7 @@ _ROWS = 50
 async def earnings_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     days = one_of("days", request.query_params.get("days") or "30", _DAYS)
-    when = last_days(request, int(days))
+    when = chosen_days(request, int(days))
     owed, by_day, by_capability, by_listing = await asyncio.gather(
         market.payouts.books.earnings(caller),
         market.reports.usage(caller, when, book="earnings", by="day"),
@@ -28,12 +30,26 @@ async def earnings_page(request: WebRequest) -> View:
         request,
         "selling/earnings.html",
         days=days,
+        when=when,
+        account=await market.accounts.own(caller),
+        income=_income(await market.reports.totals(caller, when, "earnings")),
+        transactions=await chosen_transactions(request, "earnings", when),
         day_labels=[f"{row.day:%-d %b}" for row in by_day.rows],
         owed=owed,
         by_day=by_day,
         by_capability=by_capability,
         by_listing=by_listing,
     )
+
+
+def _income(totals: list[Total]) -> dict[str, int]:
+    """By source. A payout moves earnings, and is no part of what was earned."""
+    income = {"Results": 0, "Subscriptions": 0, "Refunds": 0}
+    for total in totals:
+        if not total.kind.startswith("payout"):
+            source = "Subscriptions" if total.kind == "subscription_fee" else "Results"
+            income["Refunds" if "refund" in total.kind else source] += total.amount
+    return income
 
 
 @page("/sell/payouts")
@@ -44,6 +60,7 @@ async def payouts_page(request: WebRequest) -> View:
         request,
         "selling/payouts.html",
         owed=owed,
+        account=await request.market.accounts.own(caller),
         recipient=await _recipient(request) if owed.method == "stripe" else None,
         payouts=await books.page(caller, caller.account_name, request.page_of(_ROWS)),
     )

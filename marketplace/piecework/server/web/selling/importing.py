@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ from piecework_schemas.names import CapabilityId, FieldName
 
 _REVIEW = "/sell/import/{id:str}"
 _OPERATIONS_SHOWN = 10
+_LISTS_OF_OPERATIONS = ("include", "read_only", "sample_effects")
+_BY_OPERATION = ("offer_as", "samples")
 _METER = re.compile(r"(\w+) *= *([^/ ]+)(?: */ *(\d{1,18}))?", re.ASCII)
 #: The page marks each doubtful match itself.
 _DOUBTS_WARNING = "Doubtful matches"
@@ -88,6 +91,8 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
     ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
     shown, ticked = set(form.all("shown")), set(form.all("import"))
     accept = form.all("accept")
+    if "untick_all" in form:
+        shown, ticked, accept = {each.control for each in operations_of(review.draft)}, set(), []
     samples, sample_effects = {}, []
     read_only, marked = set(before.read_only), set(form.all("read_only"))
     for operation in (each for each in operations_of(review.draft) if each.control in shown):
@@ -220,15 +225,28 @@ def _approved_names(request: WebRequest) -> list[str]:
 
 
 def _revised_request(form: Form, review: Review) -> ReviewRequest:
-    """A new selection of operations resets the choices, which may name removed operations."""
-    terms = _posted_choices(form)
-    terms["key_header"] = review.asked.choices.key_header
+    terms = _posted_choices(form) | choices_in(form, review)
+    terms["key_header"] = form["key_header"] or None
     if terms.get("visibility") == review.visibility and not review.asked.choices.visibility:
         # The form sends the default back, which is not a choice.
         del terms["visibility"]
-    if tuple(terms["only"]) == review.asked.choices.only:
-        terms |= choices_in(form, review)
-    return replace(review.asked, url=form["url"] or None, choices=wire.convert(terms, Choices))
+    if tuple(terms["only"]) != review.asked.choices.only:
+        terms |= _within_filter(terms, operations_of(review.draft))
+    source = {name: form[name] or None for name in ("url", "target")}
+    return replace(review.asked, **source, choices=wire.convert(terms, Choices))
+
+
+def _within_filter(terms: dict[str, Any], operations: list[ImportedOperation]) -> dict[str, Any]:
+    """Drops the choices for operations that a new filter removes. What is unticked stays so."""
+    patterns = terms["only"] or ["*"]
+    kept = [each for each in operations if any(fnmatchcase(each.name, it) for it in patterns)]
+    names, keys = {each.name for each in kept}, {it.key for each in kept for it in each.fields}
+    return {
+        "accept": [],
+        "fields": {key: field for key, field in terms["fields"].items() if key in keys},
+        **{it: [name for name in terms[it] if name in names] for it in _LISTS_OF_OPERATIONS},
+        **{it: {k: v for k, v in terms[it].items() if k in names} for it in _BY_OPERATION},
+    }
 
 
 def _posted_choices(form: Form) -> dict[str, Any]:

@@ -1,25 +1,26 @@
 """A seller's pages for their listings: the list, and each listing's health and tabs."""
 
 from contextlib import suppress
+from datetime import timedelta
 from http import HTTPStatus
 from typing import NamedTuple
 
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import activity
 from piecework.server.web.forms import Form
+from piecework.server.web.health import ListingHealth, health_of
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework_routing.ranking.constraints import RoutingConstraints
-from piecework_routing.ranking.results import Capacity
 from piecework_schemas.errors import InvalidRequest, NotFound, quoted
 from piecework_schemas.imports import Secret, StoredCredential
 from piecework_schemas.listings import Activity, Listing, Scores
+from piecework_schemas.messages import Assignment, Failure, Success
 from piecework_schemas.opportunities import Acceptance
 from piecework_schemas.subscriptions import PlanRequest
 from piecework_schemas.tasks import Outcome
+from piecework_schemas.traces import AttemptSummary
 
 LISTING = "/sell/listings/{name:str}"
 _LISTINGS_PER_PAGE = 25
@@ -30,65 +31,6 @@ _SERIES: dict[str, tuple[Outcome, ...]] = {
     "Errors": activity.FAILURES["errors"],
     "No answer": activity.FAILURES["unanswered"],
 }
-
-
-class ListingHealth(NamedTuple):
-    label: str
-    tone: str
-    #: What is wrong, and what to do.
-    advice: str | None = None
-
-
-_AVAILABLE = ListingHealth("Available", "good")
-_PAUSED = ListingHealth(
-    "Paused", "wary", "It gets no new tasks until you resume it. Accepted ones still reach it."
-)
-_QUARANTINED = ListingHealth(
-    "Quarantined",
-    "bad",
-    "It, or a listing of yours that does the same work, was found wrong. It gets only tasks that "
-    "ask for it by name. That listing's Accuracy tab has the evidence.",
-)
-_OFFLINE = ListingHealth(
-    "Offline", "bad", "No instance of its current version is taking work, so it gets no tasks."
-)
-_FULL = ListingHealth(
-    "Full", "wary", "Every instance is at its capacity. Start more to get more tasks."
-)
-_MISFIT = ListingHealth(
-    "Needs fixing", "bad", "A capability no longer fits its contract. Its ranking says why."
-)
-_COOLING = ListingHealth(
-    "Cooling down",
-    "bad",
-    "A capability failed three times in a row. One verified result brings it back.",
-)
-
-
-def health_of(market: Marketplace, version: Version) -> ListingHealth:
-    if reason := version.listing.suspension:
-        return ListingHealth("Suspended", "bad", f"The operator has suspended it: {reason}")
-    if any(offer.quarantined for offer in version.offers.values()):
-        return _QUARANTINED
-    if version.listing.paused:
-        return _PAUSED
-    if (room := market.availability.of_version(version)) is Capacity.ABSENT:
-        return _OFFLINE
-    if version.misfits:
-        return _MISFIT
-    if _is_cooling_down(market, version):
-        return _COOLING
-    return _FULL if room is Capacity.BUSY else _AVAILABLE
-
-
-def _is_cooling_down(market: Marketplace, version: Version) -> bool:
-    constraints, now = (
-        RoutingConstraints(customer_id="", agent=version.listing.name),
-        market.clock.now().timestamp(),
-    )
-    return not all(
-        market.router.usable(offer, constraints, now) for offer in version.offers.values()
-    )
 
 
 def own_listing_name(request: WebRequest, name: str) -> str:
@@ -112,6 +54,7 @@ class ListingRow(NamedTuple):
 async def listings_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     account = await market.accounts.own(request.caller)
+    drafts = await market.import_reviews.unpublished(caller)
     mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
     rows = by_name(
         mine,
@@ -119,7 +62,9 @@ async def listings_page(request: WebRequest) -> View:
         request.page_of(_LISTINGS_PER_PAGE),
         lambda v: _row(request, v),
     )
-    return await render_page(request, "selling/listings.html", rows=rows, account=account)
+    return await render_page(
+        request, "selling/listings.html", rows=rows, account=account, drafts=drafts
+    )
 
 
 def _row(request: WebRequest, version: Version) -> ListingRow:
@@ -179,10 +124,35 @@ async def attempt_page(request: WebRequest, name: str, trace_id: str, id: str) -
     attempt = await request.market.traces.attempt(request.caller, trace_id, id)
     if attempt and attempt.agent == own_listing_name(request, name):
         log = (await request.market.traces.log(request.caller, id)).text
+        is_imported = bool((await _current_version(request, name)).imported_by)
         return await render_page(
-            request, "selling/attempt.html", name=name, attempt=attempt, log=log
+            request,
+            "selling/attempt.html",
+            name=name,
+            attempt=attempt,
+            log=log,
+            messages={} if is_imported else _example_messages(attempt),
         )
     raise NotFound(f"This listing made no attempt {quoted(id)}.")
+
+
+def _example_messages(attempt: AttemptSummary) -> dict[str, object]:
+    """The wire format. Only the input and the output of an attempt's messages are stored."""
+    assignment = Assignment(
+        capability=attempt.capability,
+        input={"FIELD": "VALUE"},
+        task_id=attempt.task_id,
+        step_id=attempt.step_id,
+        attempt_id=attempt.id,
+        deadline=attempt.started_at + timedelta(seconds=60),
+        timeout_seconds=60,
+        max_tool_calls=10,
+    )
+    return {
+        "An assignment": assignment,
+        "A result": Success({"FIELD": "VALUE"}),
+        "A failure": Failure(message="Why there is no result", retryable=True),
+    }
 
 
 @page(f"{LISTING}/ranking")

@@ -23,6 +23,23 @@ document.addEventListener("submit", (event) => {
   else form.setAttribute("aria-busy", "true");
 });
 
+// Sending one form must not lose what was typed into another on the same page.
+{
+  const fields = [...document.querySelectorAll("form[method=post] :is(textarea, [type=text])")];
+  const keyOf = (field) => `${field.form.getAttribute("action")} ${field.name}`;
+  const kept = JSON.parse(sessionStorage.getItem("typed") ?? "{}");
+  sessionStorage.removeItem("typed");
+  for (const field of fields.filter((each) => keyOf(each) in kept)) {
+    field.value = kept[keyOf(field)];
+    field.closest("details")?.setAttribute("open", "");
+  }
+  document.addEventListener("submit", (event) => {
+    if (event.defaultPrevented) return;
+    const typed = fields.filter((each) => each.form !== event.target && each.value !== each.defaultValue);
+    sessionStorage.setItem("typed", JSON.stringify(Object.fromEntries(typed.map((each) => [keyOf(each), each.value]))));
+  });
+}
+
 // The back button brings a page back as it was left.
 addEventListener("pageshow", () => {
   for (const form of document.querySelectorAll("form[aria-busy]")) form.removeAttribute("aria-busy");
@@ -31,7 +48,10 @@ addEventListener("pageshow", () => {
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
-  await navigator.clipboard.writeText(button.parentElement.querySelector("code").textContent);
+  const whole = button.dataset.copy && (await fetch(button.dataset.copy));
+  if (whole && (!whole.ok || whole.redirected)) return location.reload();
+  const shown = button.parentElement.querySelector("code").textContent;
+  await navigator.clipboard.writeText(whole ? await whole.text() : shown);
   button.textContent = "Copied";
   setTimeout(() => (button.textContent = "Copy"), 1500);
 });

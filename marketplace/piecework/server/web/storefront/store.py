@@ -13,7 +13,6 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
 from piecework_routing.ranking.explanations import scores
-from piecework_routing.ranking.results import Capacity
 from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.listings import ListingStatus, Scores
@@ -36,7 +35,6 @@ class Card(Struct, frozen=True, kw_only=True):
     has_free_calls: bool
     description: str
     status: ListingStatus
-    available: bool
     visibility: Visibility
     capabilities: list[Capability]
     #: How many capabilities are left out.
@@ -58,7 +56,6 @@ def card_of(market: Marketplace, version: Version) -> Card:
         and any(may_be_free(version, each.capability.id) for each in offers),
         description=version.manifest.description,
         status="suspended" if listing.suspension else "paused" if listing.paused else "active",
-        available=market.availability.of_version(version) is not Capacity.ABSENT,
         visibility=version.manifest.visibility,
         capabilities=[offer.capability for offer in offers],
         more=len(version.offers) - len(offers),

@@ -53,7 +53,7 @@ async def settle(
     return TopUpSettlement(status, entries)
 
 
-async def refundable(connection: AsyncConnection, paid: list[TopUpRecord]) -> dict[str, Money]:
+async def refund_limits(connection: AsyncConnection, paid: list[TopUpRecord]) -> dict[str, Money]:
     """The most that could be refunded of each of one account's top-ups, if it alone were."""
     if not paid:
         return {}
@@ -94,7 +94,7 @@ async def reserve_refund(
 
 async def refundable(connection: AsyncConnection, owner_id: str) -> dict[str, Money]:
     """How the wallet's unused card money would go back, by top-up, newest first."""
-    gifts = await wallet_credit.unspent(connection, owner_id, "credit", "compensation")
+    gifts = await _gifts_of(connection, owner_id)
     free, parts = await _free(connection, owner_id, gifts), {}
     paid = records.with_totals().where(topups.c.owner_id == owner_id, topups.c.status == "paid")
     for topup in await connection.execute(paid.order_by(topups.c.id.desc())):

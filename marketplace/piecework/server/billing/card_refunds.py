@@ -83,12 +83,12 @@ class CardRefunds:
             Money(sum(each.amount for each in made if each.status != "failed")), made
         )
 
-    async def refundable(self, caller: Caller, topups: list[TopUp]) -> dict[str, Money]:
+    async def limits(self, caller: Caller, topups: list[TopUp]) -> dict[str, Money]:
         """By the id of each of one account's top-ups that is paid."""
         caller.require_operator("read")
         paid = [await self._topups.record(each.id) for each in topups if each.status == "paid"]
         async with self._context.database.snapshot() as connection:
-            return await settlement.refundable(connection, paid)
+            return await settlement.refund_limits(connection, paid)
 
     async def page(self, caller: Caller, topup_id: str, window: PageRequest) -> Page[CardRefund]:
         topup = await self._topups.get(caller, topup_id)

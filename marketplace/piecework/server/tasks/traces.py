@@ -20,7 +20,7 @@ from piecework.server.pacing import LARGE_BYTES, decoded, json_pieces, json_star
 from piecework.server.tasks import queries
 from piecework.server.tasks.shared_values import CACHED_BYTES, Origin, RawFields, StoredValues
 from piecework.server.tasks.state import Fields
-from piecework_metering.tables import refunds
+from piecework_metering.refunds import refunds
 from piecework_routing.ranking.explanations import verdicts
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted

@@ -71,7 +71,7 @@ async def account_page(request: WebRequest, name: str) -> View:
         listings=_listings(request, account.id),
         members=(await market.members.page(caller, EVERYONE, name)).items[::-1],
         topups=topups,
-        refundable=await market.topups.refunds.refundable(caller, topups.items),
+        refundable=await market.card_refunds.limits(caller, topups.items),
         decisions=decisions.items,
     )
 

@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
+from piecework.examples import LISTINGS, able_to_work
 from piecework.server.web.amounts import shown_amount
 from piecework.server.web.forms import in_page_words
 from piecework_schemas.money import Money
@@ -46,6 +47,13 @@ def test_an_error_loses_the_terms_of_the_api_and_keeps_what_was_typed():
     )
     assert ('title="$37.043336"' in worded, "<b>" in worded) == (True, False)
     assert in_page_words("91.507351 is over 90.", "USD", "invalid_input") == "91.507351 is over 90."
+
+
+def test_an_example_that_needs_a_model_is_on_sale_only_with_one(monkeypatch):
+    monkeypatch.delenv("PIECEWORK_AGENT_MODEL", raising=False)
+    assert {*LISTINGS} - {*able_to_work(LISTINGS)} == {"helpdesk/todo-assistant"}
+    monkeypatch.setenv("PIECEWORK_AGENT_MODEL", "any")
+    assert able_to_work(LISTINGS) == [*LISTINGS]
 
 
 async def test_an_error_appears_once_in_the_forms_words(market, seller, customer, read):

@@ -1,5 +1,6 @@
 """Example agents, served by `piecework up --examples`."""
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.resources import files
@@ -33,12 +34,19 @@ _MODULES = {
     "weaver/pattern-writer": "regular_expressions.pattern_writer",
 }
 LISTINGS = tuple(_MODULES)
+_NEED_A_MODEL = ("helpdesk/todo-assistant",)
 #: Only `piecework demo` serves these, as one of them cheats. Each has its agent's name.
 WORD_COUNTERS = {
     "tally/splitter": "splitter",
     "abacus/matcher": "matcher",
     "shady/lucky-seven": "lucky_seven",
 }
+
+
+def able_to_work(listings: Sequence[str]) -> list[str]:
+    """Without a model, one that needs it would be on sale and fail every task."""
+    has_model = os.environ.get("PIECEWORK_AGENT_MODEL")
+    return [listing for listing in listings if has_model or listing not in _NEED_A_MODEL]
 
 
 def example_agents(listings: Sequence[str] = LISTINGS) -> list[tuple[str, "Agent"]]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from piecework.examples import LISTINGS, sample_page, samples
+from piecework.examples import LISTINGS, able_to_work, sample_page, samples
 from piecework.examples.operations_check.root_folder import ROOT_VARIABLE
 from piecework.private_files import write_private
 from piecework.sdk.client.async_client import AsyncClient
@@ -61,6 +61,7 @@ async def serving_examples(
     home: Path, url: str, operator_key: str, listings: Sequence[str] = LISTINGS
 ) -> AsyncIterator[ExampleSetup]:
     """The examples run in a process of their own, as any seller's agents would."""
+    listings = able_to_work(listings)
     sellers = {listing: listing.partition("/")[0] for listing in listings}
     names = [CUSTOMER, *sellers.values()]
     keys = await asyncio.to_thread(

@@ -156,7 +156,7 @@ async def test_typing_is_kept_all_is_copied_and_a_sum_is_shown(market, seller, c
     await page.get_by_label("What was wrong?").fill("It is too long.")
     await page.get_by_label("2 out of 5").check(force=True)
     await page.get_by_role("button", name="Rate").click()
-    await expect(page.get_by_text("Your rating")).to_be_visible()
+    await expect(page.get_by_role("heading", name="Your rating")).to_be_visible()
     await expect(page.get_by_label("What was wrong?")).to_have_value("It is too long.")
 
     page, asked = await browse(market, market.operator), []
@@ -169,8 +169,8 @@ async def test_typing_is_kept_all_is_copied_and_a_sum_is_shown(market, seller, c
     assert asked[0].startswith("Grant $2,500.00 to alice?")
 
 
-async def test_any_top_up_can_be_refunded_and_shows_its_sum(deployment, read):
-    async with fake_stripe() as stripe:
+async def test_any_top_up_can_be_refunded_and_shows_its_sum(deployment, outside_files, read):
+    async with fake_stripe(outside_files) as stripe:
         market = await deployment.start(**stripe.settings)
         payer, topups = await market.account("alice"), []
         for _ in range(11):
@@ -197,9 +197,10 @@ async def test_a_review_is_listed_and_keeps_its_ticks(deployment, read):
         await reader.open("/sell/import")
         await reader.submit("/sell/import", source_url=f"{served.url}/openapi.json")
         review = reader.path
-        await reader.submit(review, **{"import": reader.fields(review)["import"][1:]})
+        shown = reader.fields(review)["import"]
+        await reader.submit(review, shown=shown, **{"import": shown[1:]})
         for only, left in (("count_*", ["count_b"]), ("o*", ["other"]), ("", [*names[1:]])):
-            await reader.submit(review, only=only)
+            await reader.submit(review, shown=shown, only=only)
             assert ticked() == left
         await reader.submit(review, untick_all="yes")
         assert ticked() == []

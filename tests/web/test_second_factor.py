@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from pyotp import TOTP
 
 from tests.cli.terminal import data
-from tests.harness import problem
+from tests.harness import ok, problem
 from tests.harness.accessibility import assert_accessible
 from tests.harness.apps import App
 from tests.harness.browsers import PASSWORD, link_for
@@ -27,7 +27,7 @@ class Phone:
     """An authenticator app. Each code is a later one, as the server's clock is moved on for it."""
 
     def __init__(self, market, key):
-        self.totp, self.clock = TOTP(key.replace(" ", "")), market.inner.clock
+        self.totp, self.clock = TOTP("".join(key.split())), market.inner.clock
 
     def code(self):
         self.clock.seconds += 30
@@ -242,3 +242,26 @@ async def test_a_form_keeps_its_text_through_signing_in_again(deployment, read):
     assert carol.fields("/sell/publish")["manifest"] == pasted
     assert await carol.submit("/sell/publish") in (400, 422)
     assert await is_signed_in(carol)
+
+
+async def test_the_playground_keeps_its_text_and_a_used_link_says_so(market, seller, browse, read):
+    await seller.sell(ok(word_count=3))
+    await sign_up(await read(market))
+    page = await browse(market)
+    await page.goto(link := await link_for(market.operator, account="carol"))
+    await page.goto("/playground?capability=text.count_words")
+    await (text := page.locator("main textarea").first).fill("<p>A pasted page</p>")
+    await page.context.clear_cookies()
+    await page.locator("main form[method=post] button.primary").click()
+
+    await expect(page.get_by_text("What you typed is kept")).to_be_visible()
+    await assert_accessible(page)
+    await page.get_by_label("Email or account name").fill("carol")
+    await page.get_by_label("Password").fill(PASSWORD)
+    await page.keyboard.press("Enter")
+    await expect(text).to_have_value("<p>A pasted page</p>")
+    await expect(page.get_by_role("alert")).to_contain_text("this form was not sent")
+
+    await page.goto(link)
+    await expect(page.get_by_role("heading", level=1)).to_contain_text("has expired")
+    await assert_accessible(page)

@@ -187,12 +187,15 @@ class SignIn:
         """The logins of this name or address that have this password. Wrong tries are limited."""
         async with self.database.connection() as connection:
             found = await self.logins.matching(connection, name_or_email)
-        tries = [(each, self._attempts(each.name, each.password_hash)) for each in found]
+        # An unknown name is counted and hashed like any other, so that nothing gives it away.
+        candidates: list[Login | None] = [*found] or [None]
         right, was_slowed = [], False
-        for login, attempts in tries or [(None, self._attempts(name_or_email, None))]:
+        for login in candidates:
+            name, hashed = (login.name, login.password_hash) if login else (name_or_email, None)
+            attempts = self._attempts(name, hashed)
             await attempts.admit(client, self.clock.now())
             was_slowed |= attempts.was_slowed
-            if await self.hashing.matches(password, login and login.password_hash) and login:
+            if await self.hashing.matches(password, hashed) and login:
                 await attempts.forgive()
                 right.append(login)
         if was_slowed and not right:

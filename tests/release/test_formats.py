@@ -53,6 +53,13 @@ def reworded(told):
     return re.sub(r"verified (?=\d+% of the time)", "completed ", told)
 
 
+def without_unnamed_agent(told):
+    """A subscription's entry named no agent, and now does."""
+    if str(told.get("kind")).startswith("subscription_") and told.get("agent", "") is None:
+        del told["agent"]
+    return told
+
+
 def as_far_as(now, then):
     """A later release may add keys to an answer."""
     if isinstance(now, dict) and isinstance(then, dict):
@@ -65,7 +72,9 @@ def as_far_as(now, then):
 @pytest.fixture(params=sorted(FORMATS.glob("*")), ids=lambda folder: f"format {folder.name}")
 async def restored(request, services, new_database, tmp_path):
     """Its agents' and webhooks' addresses are stale, and private ones are not dialled."""
-    told = json.loads(reworded((request.param / "told.json").read_text()))
+    told = json.loads(
+        reworded((request.param / "told.json").read_text()), object_hook=without_unnamed_agent
+    )
     async with new_database("template0") as url, AsyncExitStack() as stack:
         await command(f"restore {request.param}/backup.zip --home {tmp_path}/home", url)
         connection = await asyncpg.connect(url)
@@ -91,6 +100,12 @@ async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
             # An import that waited is published, which the next test checks.
             if unfinished["working"] not in path and path != "/v1/imports":
                 assert as_far_as(await parties[name].read(path), then) == then, (name, path)
+    lines = (await alice.read("/v1/entries"))["items"]
+    plans = {(line["agent"], line["plan"]) for line in lines if "subscription" in line["kind"]}
+    assert ("acme/patient", "Patience") in plans
+    paid = [each for each in (await alice.read("/v1/topups"))["items"] if each["paid_at"]]
+    receipts = [await alice.read(f"/v1/topups/{each['id']}/receipt") for each in paid]
+    assert [receipt["number"] for receipt in receipts] == [2, 1]
     assert await download(alice, told["file"]) == b"A file of the customer's own."
     assert (
         await market.inner.vault.credential_of("acme/books", "https://books.example") == CREDENTIAL

@@ -54,6 +54,8 @@ async def test_the_csv_has_every_line_and_its_cells_stay_text(deployment, monkey
         "key_id": key.key_id,
         "key": "'=1+1",
         "note": "",
+        "metadata": "",
+        "plan": "",
     }
 
 

@@ -66,18 +66,33 @@ def show(topup_id: str, as_json: bool) -> None:
 
 @topups.command()
 @click.argument("topup_id")
-@click.argument("file", type=FILE)
+@click.argument("file", type=FILE, required=False)
 @json_option
-def receipt(topup_id: str, file: str, as_json: bool) -> None:
-    """Save a paid top-up's receipt as a PDF.
+def receipt(topup_id: str, file: str | None, as_json: bool) -> None:
+    """Show a paid top-up's receipt, or save it as a PDF.
 
     \b
     Examples:
+      piecework topups receipt TOPUP_ID
       piecework topups receipt TOPUP_ID receipt.pdf
     """
     from piecework.cli import transfers
+    from piecework_schemas.topups import TopUpReceipt
 
-    transfers.download(file, as_json, "topups", topup_id, "receipt", "pdf")
+    if file:
+        return transfers.download(file, as_json, "topups", topup_id, "receipt", "pdf")
+    found = request("GET", TopUpReceipt, "topups", topup_id, "receipt")
+    if as_json:
+        return print_json(found)
+    return print_details(
+        {
+            "Number": found.number,
+            "Issued by": found.issuer.name,
+            "Issued to": found.customer.name,
+            "Amount": f"{found.amount} {found.currency}",
+            "Paid": found.paid_at,
+        }
+    )
 
 
 @topups.command("list")

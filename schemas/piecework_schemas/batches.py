@@ -40,6 +40,13 @@ class BatchRequest(TaskRequest, frozen=True, kw_only=True):
     rows: Annotated[
         tuple[dict[str, Any], ...] | None, Meta(description="The rows, in place of a file.")
     ] = None
+    source: Annotated[
+        Label | None,
+        Meta(
+            description="Your name for where the rows come from. A row keeps the result that an "
+            "earlier batch of this source, with the same task options, has for the same input."
+        ),
+    ] = None
     columns: Annotated[
         dict[Label, FieldName | None],
         Meta(max_length=limits.BATCH_COLUMNS),

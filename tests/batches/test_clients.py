@@ -49,6 +49,27 @@ async def test_the_same_command_resumes_until_every_row_is_paid_once(seller, cus
     await run(customer, f"batch text.count_words {file} --max-price 1 -o {file}", exits=1)
 
 
+async def test_an_edited_file_pays_only_for_its_new_rows(seller, customer, tmp_path):
+    agent = await seller.sell(count_words)
+    file, output = tmp_path / "rows.csv", tmp_path / "out.jsonl"
+    line = f"batch text.count_words {file} --output {output} --no-trials --max-price"
+
+    async def calls_and_counts(content, options, exits=0):
+        file.write_text(content)
+        await run(customer, f"{line} {options}", exits=exits)
+        results = map(json.loads, output.read_text().splitlines())
+        return len(agent.calls), [each["output"].get("word_count") for each in results]
+
+    first, edited = "text\na\na b\na b c\n", "note,text\nx,a b c\n,a b\n,a\n,a\n"
+    assert await calls_and_counts(first, "0.20", exits=3) == (2, [1, 2, None])
+    assert await calls_and_counts(edited, "0.30", exits=3) == (3, [3, 2, 1, None])
+    assert await calls_and_counts(first, "0.30") == (3, [1, 2, 3])
+    assert await calls_and_counts("text\na b\n", "1") == (3, [2])
+    assert await calls_and_counts("text\na b\n", "1 --idempotency-key anew") == (4, [2])
+    statuses = [each["status"] for each in await data(customer, "batches list")]
+    assert statuses == ["completed", "completed", "paused", "completed"]
+
+
 async def test_both_clients_estimate_run_and_read_a_batch(market, seller, customer):
     await seller.sell(count_words)
     async with AsyncClient(market.url, customer.key) as client:

@@ -88,6 +88,22 @@ async def test_one_table_reads_the_same_however_it_was_saved(agent, customer):
     assert "row 3: Gewicht: its formula has no saved value" in refusal(uncalculated, 422)
 
 
+async def test_no_row_is_left_out_and_clear_cells_settle_the_others(agent, customer):
+    async def column(content, name="code", **options):
+        batch = await run(customer, content, **options, **SHIP)
+        return [row["input"].get(name) for row in await rows_of(customer, batch)]
+
+    assert await column(b",code\n0,a\n1,Code\n2,b\n") == ["a", "Code", "b"]
+    assert await column(b"code\na\ncode, b\nc\n") == ["a", "code, b", "c"]
+    assert await column(b"code,x\na,b\nweight,code\n") == ["a", "weight"]
+    assert await column(b"Due;today;\nid;code;due\n1;a;\n") == ["a"]
+    assert await column(b'{"code": "a"}\n{}\n', input={"code": "b"}) == ["a", None]
+    dates = b"code,due\na,1/2/2030\nb,12/31/2030\n"
+    assert await column(dates, "due") == ["2030-01-02", "2030-12-31"]
+    unicode_text = "code\tweight\na\t1.234\n".encode("utf-16")
+    assert "1.234 or 1234" in refusal(await begin(customer, unicode_text, **SHIP), 422)
+
+
 async def test_every_bad_row_is_named_before_anything_is_spent(agent, customer):
     content = b'code,weight\n"a\nb",1\n\n,2\nc,"1,234"\nd,-1\ne,1,x\n1.23457E+15,1\nf,3\n"g,1\n'
 

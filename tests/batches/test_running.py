@@ -251,3 +251,38 @@ async def test_a_retry_of_rows_that_still_fail_does_not_lock_the_agent_out(selle
 
     assert standing(await resume(customer, batch, retry_failed=True))[:3] == ("completed", 7, 3)
     assert (await customer.task())["status"] == "completed"
+
+
+async def test_a_low_cap_pauses_a_workflow_between_rows_and_not_within_them(market, seller):
+    def answer(call):
+        is_split = call["capability"] == "text.split"
+        return ok(keywords=["a", "b", "c"]) if is_split else count_words(call)
+
+    await seller.sell(answer, capability("text.split", outputs=["keywords"]))
+    customer = await market.account("rich", credit="10")
+    steps = [
+        {"id": "a", "capability": "text.split"},
+        {"capability": "text.count_words", "for_each": "a.keywords", "bind": {"text": "item"}},
+    ]
+
+    batch = await run(customer, texts(6), workflow=steps, max_price="1.50")
+
+    assert standing(batch) == ("paused", 3, 0, "1.200000")
+    assert standing(await resume(customer, batch)) == standing(batch)
+    assert standing(await resume(customer, batch, max_price="2.40")) == (
+        "completed", 6, 0, "2.400000",
+    )  # fmt: skip
+
+
+async def test_rows_run_side_by_side_under_a_cap_below_the_agents_ceiling(seller, customer):
+    async def answer(call):
+        if len(agent.calls) > 8:
+            await eventually(lambda: len(agent.calls) == 12)
+        return ok(tool_calls=1, word_count=1)
+
+    price = {"base": "0.01", "per_tool_call": "0.01", "included_tool_calls": 0}
+    agent = await seller.sell(answer, price=price, max_tool_calls=500)
+
+    batch = await run(customer, texts(12), max_price="1")
+
+    assert standing(batch) == ("completed", 12, 0, "0.240000")

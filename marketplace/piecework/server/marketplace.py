@@ -22,7 +22,7 @@ from piecework.server.accounts.mail_outbox import MailOutbox
 from piecework.server.accounts.members import Members
 from piecework.server.accounts.second_factors import SecondFactors
 from piecework.server.accounts.sign_in import SignIn
-from piecework.server.admission.controller import Admission
+from piecework.server.admission.controller import Admission, HeavyJobs
 from piecework.server.admission.tickets import release_slot
 from piecework.server.answer_keys.case_probes import CaseProbes
 from piecework.server.answer_keys.comparison_runs import ComparisonRuns
@@ -580,7 +580,8 @@ class Marketplace:
             cache=self.cache,
             clock=self.clock,
             file_access=self.file_access,
-            heavy_jobs=self.admission.heavy_jobs,
+            # A queue of their own: a file may take minutes, which searches and reports cannot wait.
+            heavy_jobs=HeavyJobs(),
             estimator=estimator,
             runner=self.batch_runner,
             retention=self.retention,

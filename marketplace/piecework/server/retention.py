@@ -402,7 +402,7 @@ async def _erase_copies(connection: AsyncConnection, found: list[_Stored], now: 
     ended = update(batch_rows).where(
         among(batch_rows.c.task_id, ids), batch_rows.c.status != "pending"
     )
-    await connection.execute(ended.values(cells=None, output=None, error=None))
+    await connection.execute(ended.values(input_digest=None, cells=None, output=None, error=None))
     await delete_results(connection, ids, now)
     await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
     await withdraw_probes(connection, ids, now)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _FORMATS = ("jsonl", "csv", "xlsx")
 _STATUSES = ("pending", "completed", "partial", "failed", "invalid")
 _FAILURES_SHOWN = 5
+_ANEW = "To pay for them all anew, give a new --idempotency-key."
 
 
 _output_option = click.option(
@@ -93,7 +94,8 @@ def batch(
 
     Columns that are named after fields are the input, and the others are carried along. NAME=VALUE
     is as for `call`, and counts for every row that has no value of its own. The batch runs on the
-    server. The same command again resumes it and retries its failed rows, and pays for none twice.
+    server. The same command again resumes it and retries its failed rows, and pays for none twice,
+    even after you have edited the file.
 
     \b
     Examples:
@@ -146,7 +148,10 @@ def _request(words: Sequence[str], terms: dict[str, Any]) -> tuple[str, "BatchRe
 
 
 def _create(asked: "BatchRequest", file: str, key: str | None) -> "Batch":
-    """By default the key is a digest of the rows and the options, so a repeat finds the batch."""
+    """By default the key is a digest of the rows and the options, so a repeat finds the batch.
+
+    The source is a digest of the file's path, so an edited file keeps the results that it had.
+    """
     from hashlib import sha256
 
     from msgspec import json
@@ -159,6 +164,8 @@ def _create(asked: "BatchRequest", file: str, key: str | None) -> "Batch":
     options = replace(asked, max_price=None, concurrency=None)
     digest = sha256(json.encode(options, order="sorted", enc_hook=str))
     digest.update(content)
+    if not key and file != "-":
+        asked = replace(asked, source=sha256(bytes(Path(file).expanduser().resolve())).hexdigest())
     key = requests.idempotency_key_or_new(key or digest.hexdigest())
     with show_progress(f"Reading {name}"):
         return connect()._session.complete(batches.estimate(asked, content, name, key))
@@ -169,15 +176,19 @@ def _opening(found: "Batch") -> str:
         given = [f"{it.name} → {it.field}" for it in found.columns if it.field]
         carried = [it.name for it in found.columns if not it.field]
         bad = f", of which {found.failed:,} are bad and left out" if found.failed else ""
+        kept = (
+            f"\n{found.completed:,} of them are unchanged since an earlier run of this file, and "
+            f"keep the results that cost {found.spent}. {_ANEW}"
+        )
         return (
             f"{found.id}: {counted(found.rows, 'row')}{bad}. Input: {one_line(given)}."
             + (f" Carried along: {one_line(carried)}." if carried else "")
             + f"\nExpected cost {found.estimate.expected}, and {found.estimate.ceiling} at most."
+            + (kept if found.completed else "")
         )
     return (
         f"Resuming {found.id} of {found.created_at:%F}, with {found.completed:,} of "
-        f"{counted(found.rows, 'row')} done for {found.spent}. "
-        "To pay for them all anew, give a new --idempotency-key."
+        f"{counted(found.rows, 'row')} done for {found.spent}. {_ANEW}"
     )
 
 
@@ -223,7 +234,9 @@ def _summary(ended: "Batch", output: str | None) -> list[str]:
     if ended.reason:
         lines.append(one_line(ended.reason.detail))
     if ended.failed:
-        rows = islice(connect().batch_rows(ended.id, status="failed"), _FAILURES_SHOWN)
+        kinds: tuple[RowStatus, ...] = ("failed", "partial", "invalid")
+        bad = (row for kind in kinds for row in connect().batch_rows(ended.id, status=kind))
+        rows = islice(bad, _FAILURES_SHOWN)
         lines += (f"row {it.row}: {one_line(it.error and it.error.detail)}" for it in rows)
     if not output:
         lines.append(f"For the results, run: piecework batches results {ended.id} -o results.csv")

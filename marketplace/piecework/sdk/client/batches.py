@@ -49,6 +49,7 @@ class BatchOptions(OrderOptions, total=False):
     """The options of a `BatchRequest`, as plain values."""
 
     input: Mapping[str, Any]
+    source: str | None
     columns: Mapping[str, str | None]
     sheet: str | None
     encoding: str | None

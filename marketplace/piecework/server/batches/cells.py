@@ -84,10 +84,16 @@ def is_totals(cells: Iterable[object]) -> bool:
     return bool(_TOTAL.fullmatch(str(label).strip()) and sums and are_numbers)
 
 
-def decimal_marks(cells: Iterable[object]) -> set[str]:
+def decimal_marks(texts: Iterable[str]) -> set[str]:
     """The decimal marks of those texts that can be read as a number in only one way."""
-    readings = (_readings(cell.strip()) for cell in cells if isinstance(cell, str))
-    return {mark for each in readings if len(each) == 1 for mark in each}
+    return {mark for each in map(_readings, texts) if len(each) == 1 for mark in each}
+
+
+def date_orders(texts: Iterable[str]) -> set[str]:
+    """What comes first, "day" or "month", in those dates that can be read in only one way."""
+    days = filter(None, map(_DAY.fullmatch, texts))
+    orders = (_date_order(day) for day in days if day[2] != "." and len(day[4]) == 4)
+    return set(filter(None, orders))
 
 
 class CellReader:
@@ -103,8 +109,10 @@ class CellReader:
         self._is_code = bool(self._format or choices or any("pattern" in it for it in every))
         self._is_text = "string" in self._types or not self._types
         self.takes_numbers = not self._is_text and bool(self._types & {"integer", "number"})
-        #: The column's decimal mark, if that is known.
+        self.takes_dates = self._format in ("date", "date-time")
+        #: The column's decimal mark, and what comes first in its dates, if those are known.
         self.decimal: str | None = None
+        self.date_order: str | None = None
         #: Whether `1.234` has a decimal point unless the column shows otherwise.
         self.assumes_point = False
 
@@ -138,7 +146,7 @@ class CellReader:
         if not self._is_code:
             return text
         text = text.strip()
-        if self._format in ("date", "date-time"):
+        if self.takes_dates:
             if not (day := _DAY.fullmatch(text)):
                 raise BadCell(f"{quoted(text)} is not a date. Write it as YYYY-MM-DD.")
             return self._moment(day)
@@ -146,7 +154,7 @@ class CellReader:
 
     def _moment(self, written: re.Match[str]) -> str:
         """A text that is no date is left for the field's schema to refuse."""
-        day = _day(written)
+        day = _day(written, self.date_order)
         with suppress(ValueError):
             clock = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", written[5] or "00:00"))
             moment = datetime.combine(date(*day), clock)
@@ -207,15 +215,22 @@ def _readings(text: str) -> dict[str, Decimal]:
     return readings
 
 
-def _day(written: re.Match[str]) -> tuple[int, int, int]:
-    """The year, month and day. With dots, the day comes first everywhere."""
+def _date_order(written: re.Match[str]) -> str | None:
+    """With dots, the day comes first everywhere."""
+    if written[2] == "." or int(written[1]) > 12:
+        return "day"
+    return "month" if int(written[3]) > 12 else None
+
+
+def _day(written: re.Match[str], usual_order: str | None) -> tuple[int, int, int]:
+    """The year, month and day."""
     first, second, last = int(written[1]), int(written[3]), int(written[4])
     if len(written[1]) == 4:
         return first, second, last
-    is_day_first = written[2] == "." or first > 12 or first == second
-    if len(written[4]) != 4 or not (is_day_first or second > 12):
+    order = _date_order(written) or usual_order
+    if len(written[4]) != 4 or not (order or first == second):
         raise BadCell(
             f"{quoted(written[0])} could be more than one date. Write it as YYYY-MM-DD, "
             "or send the workbook as xlsx."
         )
-    return (last, second, first) if is_day_first else (last, first, second)
+    return (last, second, first) if order == "day" else (last, first, second)

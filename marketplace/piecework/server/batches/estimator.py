@@ -187,7 +187,8 @@ def _answer_in(folder: Path) -> Summary:
 def prices_of(draft: Draft) -> RowPrices:
     floor, ceiling = sum(step.least_cost for step in draft.proposal.steps), draft.proposal.ceiling
     cheapest = sum(_cheapest_ceiling(choice) * choice.plan.runs for choice in draft.choices)
-    return RowPrices(*(int(min(amount, ceiling)) for amount in (floor, cheapest, ceiling)))
+    has_steps = sum(step.runs for step in draft.proposal.steps) > 1
+    return RowPrices(int(min(floor, ceiling)), int(min(cheapest, ceiling)), int(ceiling), has_steps)
 
 
 def _cheapest_ceiling(choice: Choice) -> int:
@@ -227,6 +228,7 @@ class _Costs:
                 min(each.floor for each in self._prices),
                 max(each.cheapest_ceiling for each in self._prices),
                 max(each.ceiling for each in self._prices),
+                any(each.has_steps for each in self._prices),
             ),
         )
 

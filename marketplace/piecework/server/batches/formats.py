@@ -26,6 +26,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _HEADER_WITHIN_ROWS = 50
+_TABLE_ROWS = 3
 _ZEROS = re.compile("0{2,40}")
 #: Sheets compress about tenfold. Past this ratio, only a small archive is unpacked.
 _MOST_COMPRESSION = 200
@@ -50,8 +51,9 @@ class Table(NamedTuple):
     names: list[str]
     #: Each call starts again at the first row under the header.
     records: Callable[[], Iterator[Record]]
-    #: Whether its kind of file comes from places that write a decimal point.
-    assumes_point: bool = True
+    #: Whether `1.234` is a fraction by default. A spreadsheet that has a decimal comma writes
+    #: thousands so, but it puts no commas between its cells.
+    assumes_point: bool = False
     #: JSON has no row of totals, and can tell an empty text from an empty cell.
     is_json: bool = False
 
@@ -88,19 +90,36 @@ def _text(path: Path, encoding: str | None) -> str:
 
 
 def _header(records: Iterable[Record], matches: Matcher) -> _Header:
-    """The first row that names the most fields. What is above it is a title."""
+    """The first row that names a field, unless that is a title. What is above it is left out.
+
+    A title may name a field too, but so may a row's values, and those must never be taken for the
+    header. So a later row counts only where a wider table, or one that is set apart, begins.
+    """
+    first = islice(records, _HEADER_WITHIN_ROWS)
+    rows = [["" if it is None else str(it).strip() for it in record.cells] for record in first]
     best = _Header(0, [], 0)
-    for record in islice(records, _HEADER_WITHIN_ROWS):
-        names = ["" if cell is None else str(cell).strip() for cell in record.cells]
-        found = _Header(sum(map(matches, set(filter(None, names)))), names, record.number)
-        is_under_title = _width(best.names) < 2 <= _width(names) and found.matches == best.matches
-        if found.matches > best.matches or is_under_title or not any(best.names):
-            best = found
+    for index, names in enumerate(rows):
+        found = _Header(sum(map(matches, set(filter(None, names)))), names, index + 1)
+        if not best.matches:
+            is_better = bool(found.matches) or not any(best.names)
+        elif _width(best.names) < 2 <= _width(names):
+            is_better = found.matches >= best.matches and _is_table(rows[index:])
+        else:
+            begins = _width(names) > _width(best.names) or not any(rows[index - 1])
+            is_better = found.matches > best.matches and begins
+        best = found if is_better else best
     return best
 
 
+def _is_table(rows: list[list[str]]) -> bool:
+    """Rather than one column of texts, of which some hold the delimiter."""
+    filled = list(filter(any, rows))
+    return len(filled) > 1 and all(len(row) > 1 for row in filled[:_TABLE_ROWS])
+
+
 def _width(names: list[str]) -> int:
-    return sum(map(bool, names))
+    """Up to the last cell that is filled."""
+    return max((place for place, name in enumerate(names, 1) if name), default=0)
 
 
 def _under(header: _Header, records: Callable[[], Iterator[Record]]) -> Iterator[Record]:
@@ -120,7 +139,7 @@ def _delimited(text: str, matches: Matcher) -> Table:
     written = next(islice(records(skips_spaces=False), max(0, header.number - 1), None), None)
     is_spaced = bool(written and any(str(cell).startswith(" ") for cell in written.cells[1:]))
     records = partial(records, skips_spaces=is_spaced)
-    return Table(header.names, partial(_under, header, records), assumes_point=delimiter != ";")
+    return Table(header.names, partial(_under, header, records), assumes_point=delimiter == ",")
 
 
 def _csv_records(text: str, start: int, delimiter: str, *, skips_spaces: bool) -> Iterator[Record]:
@@ -177,7 +196,7 @@ def _objects(values: Callable[[], Iterator[tuple[int, object]]], matches: Matche
     for _, value in values():
         if isinstance(value, dict) and len(names) <= limits.BATCH_COLUMNS:
             names |= dict.fromkeys(entries(value))
-    return Table(list(names), records, is_json=True)
+    return Table(list(names), records, assumes_point=True, is_json=True)
 
 
 def _workbook(path: Path, matches: Matcher, name: str | None) -> Table:
@@ -250,4 +269,5 @@ def _cell_value(cell: Any, formulas: _Formulas) -> object:
         return Unreadable(value, f"its formula gave the error {quoted(value)}.")
     if type(value) is int and _ZEROS.fullmatch(cell.number_format):
         return Padded(value, str(value).zfill(len(cell.number_format)))
-    return value
+    # openpyxl leaves Excel's escape for a carriage return in the text.
+    return re.sub("_x000D_\n?", "\n", value) if isinstance(value, str) else value

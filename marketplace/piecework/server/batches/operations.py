@@ -3,8 +3,9 @@
 import asyncio
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -18,7 +19,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.admission.tickets import release_slot
-from piecework.server.batches import state
+from piecework.server.batches import reuse, state
 from piecework.server.batches.estimator import Estimated, Estimator
 from piecework.server.batches.reader import COPIED_COLUMNS
 from piecework.server.batches.runs import BatchRunner
@@ -52,6 +53,9 @@ _CANCEL_SECONDS = 5
 _ERASED_AT_ONCE = 200
 #: What a row takes beside its cells, with its index.
 _ROW_BYTES = 200
+_SCRATCH_PREFIX = "piecework-batch-"
+#: No reading takes this long.
+_SCRATCH_SECONDS = 3_600
 
 
 class Content(NamedTuple):
@@ -132,12 +136,15 @@ class Batches:
             progress = replace(wire.load(row.progress, Progress), reason=None)
             if asked.retry_failed and progress.failed:
                 progress.failed -= await _reopen_failed_rows(connection, id)
+            if row.source and row.status not in ACTIVE:
+                await reuse.carry_over(connection, caller, row, progress)
             changes: dict[str, Any] = {
                 "progress": wire.encode(progress),
                 "max_price": row.max_price if asked.max_price is None else asked.max_price,
                 "concurrency": asked.concurrency or row.concurrency,
             }
-            if progress.completed + progress.failed < wire.load(row.plan, Plan).rows:
+            has_rows_left = progress.completed + progress.failed < wire.load(row.plan, Plan).rows
+            if has_rows_left or row.status not in ("completed", *ACTIVE):
                 changes |= await _start(connection, caller, row)
             resumed = await self._change(connection, id, changes)
         self.runner.wake()
@@ -225,10 +232,11 @@ class Batches:
         row |= {
             "account_id": caller.account_id,
             "key_id": caller.key_id,
+            "source": asked.source,
             "status": "estimated",
             "plan": wire.encode(found.plan),
             "request": wire.encode(request),
-            "progress": wire.encode(Progress(failed=found.bad_rows)),
+            "progress": wire.encode(progress := Progress(failed=found.bad_rows)),
             "max_price": asked.max_price,
             "concurrency": asked.concurrency,
             "size": size,
@@ -242,6 +250,10 @@ class Batches:
             added = insert(batches).values(row).on_conflict_do_nothing()
             if (await connection.execute(added)).rowcount:
                 await _copy_rows(connection, row["id"], rows_file, found)
+                if asked.source:
+                    stored = await state.find(connection, caller, row["id"])
+                    await reuse.carry_over(connection, caller, stored, progress)
+                    await self._change(connection, stored.id, {"progress": wire.encode(progress)})
 
     async def _change(self, connection: AsyncConnection, id: str, values: dict[str, Any]) -> Batch:
         changed = update(batches).filter_by(id=id).values(**values, updated_at=self.clock.now())
@@ -251,16 +263,29 @@ class Batches:
 
 def _digest(asked: BatchRequest, source: File | Content) -> str:
     content = source.sha256 if isinstance(source, File) else sha256(source.data).hexdigest()
-    return digest_of(replace(asked, max_price=None, concurrency=None, file=content, rows=None))
+    options = replace(asked, max_price=None, concurrency=None, source=None)
+    return digest_of(replace(options, file=content, rows=None))
 
 
 @asynccontextmanager
 async def _scratch_folder() -> AsyncIterator[Path]:
-    folder = tempfile.mkdtemp(prefix="piecework-batch-")
+    folder = tempfile.mkdtemp(prefix=_SCRATCH_PREFIX)
     try:
         yield Path(folder)
     finally:
         await asyncio.to_thread(shutil.rmtree, folder)
+
+
+async def remove_abandoned_folders() -> None:
+    """A server that is killed while it reads a file leaves the customer's rows on its disk."""
+
+    def remove() -> None:
+        for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+            with suppress(OSError):
+                if time.time() - folder.stat().st_mtime > _SCRATCH_SECONDS:
+                    shutil.rmtree(folder)
+
+    await asyncio.to_thread(remove)
 
 
 async def _require_room(connection: AsyncConnection, caller: Caller, size: int) -> None:

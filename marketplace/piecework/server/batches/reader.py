@@ -10,22 +10,24 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import blake2b
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import IO, Any
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from piecework.server.batches.cells import (
     BadCell,
     CellReader,
     as_json,
+    date_orders,
     decimal_marks,
     is_blank,
     is_totals,
 )
-from piecework.server.batches.formats import Record, Table, open_table
+from piecework.server.batches.formats import Record, open_table
 from piecework_schemas import limits, wire
 from piecework_schemas.batches import BatchColumn
 from piecework_schemas.errors import InvalidInput, PieceworkError, TooLarge, did_you_mean, quoted
@@ -33,8 +35,10 @@ from piecework_schemas.names import snake_case
 from piecework_schemas.tasks import Problem
 from piecework_schemas.validation import FieldSchema, first_misfit
 
-COPIED_COLUMNS = ("batch_id", "number", "status", "shape", "cells", "error")
+COPIED_COLUMNS = ("batch_id", "number", "status", "shape", "input_digest", "cells", "error")
 _NAMES_SHOWN = 20
+_DIGEST_BYTES = 16
+_TOTALS = "it looks like a row of totals. Remove it, or if it is not one, move it up."
 
 
 class Job(Struct, kw_only=True):
@@ -130,6 +134,10 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (", …" if names[_NAMES_SHOWN:] else "")
 
 
+def _only(choices: set[str]) -> str | None:
+    return next(iter(choices)) if len(choices) == 1 else None
+
+
 def _with_next(records: Iterator[Record]) -> Iterator[tuple[Record, Record | None]]:
     current, following = tee(records)
     return zip(current, chain(islice(following, 1, None), [None]), strict=False)
@@ -139,13 +147,13 @@ class _Reading:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
         columns = _Columns(job)
-        self._table = table = open_table(
-            folder / "source", columns.matches, job.sheet, job.encoding
-        )
-        self._summary = Summary(columns.of(table.names))
+        self._table = open_table(folder / "source", columns.matches, job.sheet, job.encoding)
+        self._summary = Summary(columns.of(self._table.names))
         self._fields = [(place, it.field) for place, it in enumerate(self._columns) if it.field]
         self._schemas = {field: FieldSchema(job.schemas[field]) for _, field in self._fields}
-        self._readers = {field: self._reader(table, place, field) for place, field in self._fields}
+        zone = ZoneInfo(job.time_zone)
+        self._readers = {field: CellReader(job.schemas[field], zone) for _, field in self._fields}
+        self._learn_notation()
         self._shapes: dict[tuple[object, ...], int] = {}
         self._used_names: set[str] = set()
 
@@ -157,7 +165,7 @@ class _Reading:
         summary = self._summary
         for record, following in _with_next(self._records()):
             if not following and summary.rows and self._is_totals(record):
-                record = record._replace(fault="it looks like a row of totals. Remove it.")
+                record = record._replace(fault=_TOTALS)
             summary.rows += 1
             if summary.rows > limits.BATCH_ROWS:
                 raise TooLarge(f"A batch may have {limits.BATCH_ROWS:,} rows. Split the file.")
@@ -169,8 +177,10 @@ class _Reading:
         return summary
 
     def _records(self) -> Iterator[Record]:
-        records = self._table.records()
-        return (each for each in records if each.fault or not all(map(self._is_empty, each.cells)))
+        """Without a table's empty rows. In JSON every object is a row, even one with no value."""
+        for record in self._table.records():
+            if self._table.is_json or record.fault or not all(map(is_blank, record.cells)):
+                yield record
 
     def _is_totals(self, record: Record) -> bool:
         return not self._table.is_json and is_totals(record.cells)
@@ -178,16 +188,26 @@ class _Reading:
     def _is_empty(self, cell: object) -> bool:
         return cell is None if self._table.is_json else is_blank(cell)
 
-    def _reader(self, table: Table, place: int, field: str) -> CellReader:
-        reader = CellReader(self._job.schemas[field], ZoneInfo(self._job.time_zone))
-        reader.decimal = self._job.decimal
-        if reader.takes_numbers and not reader.decimal:
-            marks = decimal_marks(
-                cell for each in table.records() for cell in each.cells[place : place + 1]
-            )
-            reader.decimal = next(iter(marks)) if len(marks) == 1 else None
-            reader.assumes_point = table.assumes_point and not marks
-        return reader
+    def _learn_notation(self) -> None:
+        """A column is written as its clear cells show, or else as the other fields' columns are."""
+        marks, orders = dict[CellReader, set[str]](), dict[CellReader, set[str]]()
+        for place, field in self._fields:
+            reader = self._readers[field]
+            if reader.takes_numbers:
+                stated = self._job.decimal
+                marks[reader] = {stated} if stated else decimal_marks(self._texts(place))
+            elif reader.takes_dates:
+                orders[reader] = date_orders(self._texts(place))
+        for reader, own in marks.items():
+            shown = own or set[str]().union(*marks.values())
+            reader.decimal = _only(shown)
+            reader.assumes_point = self._table.assumes_point and not shown
+        for reader, own in orders.items():
+            reader.date_order = _only(own or set[str]().union(*orders.values()))
+
+    def _texts(self, place: int) -> Iterator[str]:
+        cells = (cell for each in self._table.records() for cell in each.cells[place : place + 1])
+        return (cell.strip() for cell in cells if isinstance(cell, str))
 
     def _copied(self, record: Record) -> str:
         input, faults = self._input(record)
@@ -202,9 +222,11 @@ class _Reading:
         self._summary.largest_row_bytes = max(self._summary.largest_row_bytes, len(cells))
         start = f"{self._job.batch_id},{record.number}"
         if not faults:
-            return f"{start},pending,{self._shape(record.number, input)},\\x{cells.hex()},\n"
+            shape = self._shape(record.number, input)
+            digest = blake2b(json.encode(input, order="sorted"), digest_size=_DIGEST_BYTES)
+            return f"{start},pending,{shape},\\x{digest.hexdigest()},\\x{cells.hex()},\n"
         error = wire.encode(Problem(InvalidInput.code, self._note_fault(record, faults)))
-        return f"{start},invalid,,\\x{cells.hex()},\\x{error.hex()}\n"
+        return f"{start},invalid,,,\\x{cells.hex()},\\x{error.hex()}\n"
 
     def _input(self, record: Record) -> tuple[dict[str, Any], list[str]]:
         input, faults, width = {}, [record.fault] if record.fault else [], len(self._columns)

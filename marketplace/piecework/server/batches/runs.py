@@ -19,7 +19,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.delegation import Delegates
 from piecework.server.batches import state
 from piecework.server.batches.estimator import Estimator, prices_of, with_row
-from piecework.server.batches.flow_control import Window
+from piecework.server.batches.flow_control import Bills, Window
 from piecework.server.batches.row_tasks import Orderer, RowTasks, Try, Withdrawn
 from piecework.server.batches.state import Cells, Plan, Progress, Reservation, Stored
 from piecework.server.clock import Clock, loop_seconds
@@ -146,7 +146,8 @@ class _Run:
         self._who = Orderer(batch.id, batch.account_id)
         self._key_ids = (batch.key_id, batch.source_key_id)
         self._window, self._prices = Window(_DEFAULT_CONCURRENCY), plan.prices
-        self._adopted = wire.load(batch.progress, Progress).reservations
+        progress = wire.load(batch.progress, Progress)
+        self._adopted, self._bills = progress.reservations, progress.bills
         self._reserved = {each.number: each for each in self._adopted}
         self._endings: list[_Ending] = []
         self._commit_is_due = asyncio.Event()
@@ -236,7 +237,9 @@ class _Run:
             return []
         left = self._max_price - progress.spent
         running = [each.max_price for each in self._reserved.values()]
-        if not (caps := self._prices.caps(left, running, waiting, count)):
+        # An agent with effects is never cut short, so a low cap would be at its seller's cost.
+        bills = Bills() if self._plan.has_effects and not self._prices.has_steps else self._bills
+        if not (caps := self._prices.caps(left, running, waiting, count, bills)):
             self._blocked = _CAP_REACHED if is_idle else None
             return []
         tries, rows = [], await self._pending_rows(connection, len(caps))
@@ -278,7 +281,7 @@ class _Run:
         is_leaving: bool,
     ) -> None:
         runner = self._runner
-        progress.reservations = list(self._reserved.values())
+        progress.reservations, progress.bills = list(self._reserved.values()), self._bills
         progress.reason = self._blocked if status == "paused" else None
         values = {"progress": wire.encode(progress), "updated_at": runner.clock.now()}
         if status in ACTIVE:
@@ -311,6 +314,8 @@ class _Run:
                 return _Ending(row.reserved, "pending")
             return _Ending(row.reserved, "failed", None, Problem(refusal.code, refusal.detail))
         self._away_since = None
+        if task.charge.total:
+            self._bills.add(int(task.charge.total))
         if task.status == "completed":
             self._note_result(task)
             return _Ending(row.reserved, "completed", task)
@@ -367,6 +372,8 @@ class _Run:
         if cap >= prices.ceiling:
             return False
         prices.cheapest_ceiling = prices.ceiling
+        if cap == self._bills.ample:
+            self._bills.add(cap)
         self._window.restart()
         if row.has_all:
             self._blocked = _CAP_REACHED

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from sqlalchemy import Row, Select, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.batches.flow_control import RowPrices
+from piecework.server.batches.flow_control import Bills, RowPrices
 from piecework.server.db.tables.batches import batches
 from piecework_schemas import limits, wire
 from piecework_schemas.batches import Batch, BatchColumn, BatchEstimate
@@ -59,6 +59,7 @@ class Progress(Struct, kw_only=True):
     completed: int = 0
     failed: int = 0
     spent: int = 0
+    bills: Bills = field(default_factory=Bills)
     reservations: list[Reservation] = []
     #: The fields that results have had, in order. They are the columns of an export.
     outputs: list[str] = []

@@ -48,6 +48,8 @@ class ScheduledOrders:
         if request.quote or request.after:
             raise InvalidRequest("A quote or `after` holds only once, so it cannot be scheduled.")
         is_batch = isinstance(request, BatchRequest)
+        if isinstance(request, BatchRequest) and request.source:
+            raise InvalidRequest("With a source, each run would only keep the first one's results.")
         if request.max_price is None and (is_batch or request.goal):
             raise InvalidRequest("A scheduled batch or goal needs max_price, for each of its runs.")
         request = request.labelled({SCHEDULE_LABEL: ""})

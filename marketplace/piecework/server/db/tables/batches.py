@@ -15,6 +15,8 @@ batches = Table(
     words("source_key_id", optional=True),
     words("idempotency_key", optional=True),
     words("request_digest"),
+    #: The customer's name for where the rows come from. See `batches/reuse.py`.
+    words("source", optional=True),
     words("status"),
     #: These three are defined in `batches/state.py`. The plan never changes.
     document("plan"),
@@ -48,7 +50,8 @@ batch_rows = Table(
     Column("charge", BigInteger, nullable=False, server_default="0"),
     words("task_id", optional=True),
     Column("earlier_task_ids", ARRAY(Text)),
-    #: These three are erased with its task. A large output is read from the task, and is null here.
+    #: These four are erased with its task. A large output is read from the task, and is null here.
+    document("input_digest", optional=True),
     document("cells", optional=True),
     document("output", optional=True),
     document("error", optional=True),

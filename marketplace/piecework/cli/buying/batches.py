@@ -175,7 +175,7 @@ def _opening(found: "Batch") -> str:
     if found.status == "estimated":
         given = [f"{it.name} → {it.field}" for it in found.columns if it.field]
         carried = [it.name for it in found.columns if not it.field]
-        bad = f", of which {found.failed:,} are bad and left out" if found.failed else ""
+        bad = f", of which {found.failed:,} will not be run" if found.failed else ""
         kept = (
             f"\n{found.completed:,} of them are unchanged since an earlier run of this file, and "
             f"keep the results that cost {found.spent}. {_ANEW}"

@@ -6,13 +6,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.callers import Caller
 from piecework.server.batches import state
 from piecework.server.batches.state import Plan, Progress, Stored
+from piecework.server.db.database import PLAN_BY_HASH
 from piecework.server.db.tables.batches import batches
 from piecework_schemas import limits, wire
 from piecework_schemas.batches import ACTIVE
 from piecework_schemas.errors import Conflict
 
-#: The statistics do not know the new rows, and a nested loop would compare every pair.
-_BY_HASH = text("SET LOCAL enable_nestloop = off")
 #: Equal inputs are paired off one to one, so a row that is there once more is run once more.
 _CARRY_OVER = text("""
     WITH paid AS (
@@ -61,7 +60,7 @@ async def carry_over(
         )
     has_effects = wire.load(batch.plan, Plan).has_effects
     given = {"batch": batch.id, "others": [it.id for it in others], "has_effects": has_effects}
-    await connection.execute(_BY_HASH)
+    await connection.execute(PLAN_BY_HASH)
     completed, kept, spent = (await connection.execute(_CARRY_OVER, given)).one()
     progress.completed += completed
     progress.failed += kept - completed

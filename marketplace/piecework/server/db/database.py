@@ -43,6 +43,9 @@ PLAN_BY_INDEX = text("""
     SELECT set_config('plan_cache_mode', 'force_custom_plan', true),
            set_config('enable_seqscan', 'off', true)
 """)
+#: For a transaction that joins two large sets. If the statistics do not know their rows yet, a
+#: nested loop would compare every pair.
+PLAN_BY_HASH = text("SET LOCAL enable_nestloop = off")
 
 _OUTAGES = (
     OSError,

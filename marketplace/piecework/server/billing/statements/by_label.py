@@ -13,6 +13,7 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.statements.queries import DateFilter
+from piecework.server.db.database import PLAN_BY_HASH
 from piecework.server.db.pagination import cursor_at, key_in
 from piecework_metering.statements import sums
 from piecework_schemas import limits, wire
@@ -94,6 +95,7 @@ class LabelReports:
         turn = self._heavy_jobs.turn(caller.account_id)
         async with turn, self._context.database.snapshot() as connection:
             await sums.force_custom_plans(connection)
+            await connection.execute(PLAN_BY_HASH)
             rows = await connection.execute(_HIGHEST_FIRST if top else _BY_VALUE, given | bounds)
         total, unlabelled, *uses = map(_use, rows)
         return LabelUsage(

@@ -115,7 +115,7 @@ async def test_only_health_the_reference_and_the_catalog_need_no_key(market):
     # Stripe signs its events, and sends a payer back to an address that only they were given.
     from_stripe = {("post", "stripe"), ("get", "topups")}
     probes = {"health", "livez", "readyz"}
-    readable = {("get", subject) for subject in (*catalog, *probes, "a2a")}
+    readable = {("get", subject) for subject in (*catalog, *probes, "a2a", "site")}
     assert public <= readable | from_stripe | {("post", "sign-up")}
     assert "TaskRequest" in document["components"]["schemas"]
 

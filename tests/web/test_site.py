@@ -115,7 +115,7 @@ async def test_every_sign_up_records_consent_and_no_call_waits_for_it(
         await says(customer, "site accept 2")
     assert await consents(market, customer.name) == [(2, "api")]
     assert "api" in await says(customer, "site consents")
-    assert (await market.http.get("/v1/site/terms/1")).json()["terms"] == "One"
+    assert (await says(customer, "site terms 1")).endswith("\n\nOne\n")
     for version in ("0", "3"):
         refusal(await market.http.get(f"/v1/site/terms/{version}"), 404)
 

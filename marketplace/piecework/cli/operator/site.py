@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.api import connect, list_items_at, request
+from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.files import read_bytes, read_text
-from piecework.cli.options import json_option
-from piecework.cli.output import print_details, print_done, print_json, print_list
+from piecework.cli.options import json_option, limit_option
+from piecework.cli.output import print_details, print_done, print_json, print_list, printable
 
 if TYPE_CHECKING:
     from piecework_schemas.site import Site
@@ -83,10 +83,32 @@ def checklist(as_json: bool) -> None:
 
 
 @site.command()
+@click.argument("version", type=click.IntRange(min=1), required=False)
+@json_option
+def terms(version: int | None, as_json: bool) -> None:
+    """Print the terms and the privacy policy in force, or an older VERSION.
+
+    \b
+    Examples:
+      piecework site terms
+      piecework site terms 1
+    """
+    from piecework_schemas.site import Terms
+
+    if not (version := version or connect().site().terms_version):
+        return print_done("No terms are published.", {"version": 0}, as_json)
+    found = request("GET", Terms, "site", "terms", str(version))
+    if as_json:
+        return print_json(found)
+    parts = (f"Version {version}, of {found.published_at:%F}", found.terms, found.privacy)
+    return click.echo(printable("\n\n".join(filter(None, parts))))
+
+
+@site.command()
 @click.argument("version", type=click.IntRange(min=1))
 @json_option
 def accept(version: int, as_json: bool) -> None:
-    """Accept the terms in force, whose VERSION `piecework site show` gives.
+    """Accept the terms in force, whose VERSION `piecework site terms` prints.
 
     \b
     Examples:
@@ -98,8 +120,9 @@ def accept(version: int, as_json: bool) -> None:
 
 @site.command()
 @click.option("--account", metavar="NAME", help="Another account, for the operator.")
+@limit_option
 @json_option
-def consents(account: str | None, as_json: bool) -> None:
+def consents(account: str | None, limit: int | None, as_json: bool) -> None:
     """List the versions of the terms that an account has accepted.
 
     \b
@@ -108,7 +131,7 @@ def consents(account: str | None, as_json: bool) -> None:
     """
     from piecework_schemas.site import Consent
 
-    found = list(list_items_at(Consent, "consents", account=account))
+    found = take(list_items_at(Consent, "consents", account=account), limit)
     rows = [(each.terms_version, each.accepted_at, each.source) for each in found]
     print_list(found, as_json, ("VERSION", "ACCEPTED", "SOURCE"), rows, "None is accepted.")
 

@@ -11,7 +11,8 @@ from urllib.parse import ParseResult
 
 from nats.aio.client import Client
 from nats.aio.transport import TcpTransport
-from wsproto import ConnectionState, ConnectionType, WSConnection, events
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.connection import ConnectionState
 from wsproto.utilities import RemoteProtocolError
 
 from piecework.sdk.client.config import tls_context

@@ -20,6 +20,20 @@ from tests.harness.servers import free_port
 IS_WAITING = (
     "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'tasks'::regclass AND NOT granted)"
 )
+#: That is when autovacuum gives way.
+HAS_WAITED_A_SECOND = """
+    SELECT count(*) FROM pg_locks
+    WHERE relation = 'holds'::regclass AND waitstart < clock_timestamp() - interval '1 second'
+"""
+REFUSE_TIMED_CHANGES = """
+    CREATE FUNCTION refuse_timed() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+        ASSERT current_setting('statement_timeout') = '0';
+    END $$;
+    CREATE EVENT TRIGGER timed ON ddl_command_start EXECUTE FUNCTION refuse_timed();
+    DO $$ BEGIN
+        EXECUTE format('ALTER DATABASE %I SET statement_timeout = 120000', current_database());
+    END $$
+"""
 
 
 def is_no_partition(name, kind, _parents):
@@ -80,6 +94,22 @@ async def test_a_migration_that_waits_for_a_table_lets_others_at_it(new_database
 
         assert (await audit_database(url)).ok
         await asyncio.gather(reader.close(), caller.close())
+
+
+async def test_a_migration_outlasts_autovacuum_and_a_providers_timeout(new_database):
+    async with new_database("template0") as url, reachable(url) as database:
+        await set_up_at(url, "0043")
+        vacuum = await asyncpg.connect(url)
+        await vacuum.execute(REFUSE_TIMED_CHANGES)
+
+        async with vacuum.transaction():
+            await vacuum.execute("LOCK holds IN SHARE UPDATE EXCLUSIVE MODE")
+            upgrading = asyncio.create_task(upgrade(database))
+            await eventually(lambda: vacuum.fetchval(HAS_WAITED_A_SECOND))
+        await upgrading
+
+        assert (await audit_database(url)).ok
+        await vacuum.close()
 
 
 async def test_functions_are_replaced_beside_calls_but_not_by_an_older_release(

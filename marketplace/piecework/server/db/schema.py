@@ -19,6 +19,25 @@ _UPGRADE_LOCK = 0x7069656365  # "piece"
 #: Live traffic queues behind a migration that waits for a table. This is also well under
 #: PostgreSQL's `deadlock_timeout`, so the migration gives way before a paid call is made to.
 _TABLE_WAIT = "200ms"
+#: Autovacuum leaves a table only for a lock that has waited `deadlock_timeout`, which is a second
+#: by default. Readers and writers pass this lock, so it may wait that long.
+_OUTWAIT_AUTOVACUUM = text("""
+    DO $$ DECLARE own regclass; BEGIN
+        SET LOCAL lock_timeout = '3s';
+        FOR own IN
+            SELECT pg_class.oid FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE nspname = current_schema() AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')
+        LOOP
+            EXECUTE format('LOCK %s IN SHARE UPDATE EXCLUSIVE MODE', own);
+        END LOOP;
+    END $$
+""")
+#: Rewriting a large table outlasts what a provider may have set for ordinary work.
+_NO_TIMEOUTS = text("""
+    SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN (
+        'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout'
+    )
+""")
 _LOCK_NOT_AVAILABLE = "55P03"
 _INSUFFICIENT_PRIVILEGE = "42501"
 _MIGRATION_TRIES = 60
@@ -107,9 +126,11 @@ async def _require_utf8(connection: AsyncConnection) -> None:
 
 
 async def _migrate_between_calls(connection: AsyncConnection) -> None:
+    await connection.execute(_NO_TIMEOUTS)
     for _ in range(_MIGRATION_TRIES):
         try:
             async with connection.begin_nested():
+                await connection.execute(_OUTWAIT_AUTOVACUUM)
                 await connection.execute(text(f"SET LOCAL lock_timeout = '{_TABLE_WAIT}'"))
                 await connection.run_sync(_migrate)
                 await connection.execute(text("SET LOCAL lock_timeout = DEFAULT"))

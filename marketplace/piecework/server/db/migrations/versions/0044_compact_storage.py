@@ -57,7 +57,9 @@ def _require_entries_of_charges() -> None:
     if step_id := op.get_bind().scalar(_MISPOSTED):
         raise Conflict(
             f"The ledger's entries for {step_id} do not match its charge, so nothing was migrated. "
-            "To see every difference, run the last release's: piecework audit"
+            "The last release still runs on this database, and its `piecework audit` lists every "
+            "difference. Restore a backup from before the damage, or correct those rows in SQL, "
+            "and start again."
         )
 
 

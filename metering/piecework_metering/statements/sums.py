@@ -40,9 +40,10 @@ LATE = """
 
 _ENTRIES_AT_ONCE = 20_000
 
+# Through the view `charges`, PostgreSQL would read every row to find the largest id.
 _NEWEST = text("""
     SELECT id
-    FROM greatest((SELECT max(id) FROM entries), (SELECT max(entry_id) FROM charges)) AS id
+    FROM greatest((SELECT max(id) FROM entries), (SELECT max(entry_id) FROM charge_rows)) AS id
     WHERE id > (SELECT through FROM summed)
 """)
 _WRITERS = text("""

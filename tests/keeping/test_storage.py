@@ -5,17 +5,22 @@ from datetime import timedelta
 
 import asyncpg
 import pytest
+from sqlalchemy import text
 
 from piecework.server.db import schema
-from piecework.server.db.database import reachable
+from piecework.server.db.database import PLAN_BY_INDEX, reachable
 from piecework.server.tasks import payload_months
+from piecework_metering.statements import sums
 from piecework_schemas.errors import Conflict
 from tests.db.revisions import set_up_at
-from tests.harness import ok, problem
+from tests.harness import eventually, ok, problem
 from tests.harness.files import LaterClock
 
 MONTHS = "SELECT array_agg(DISTINCT month) FROM payloads"
 ROW = "SELECT xmin::text, xmax::text, payload_month FROM task_rows WHERE id = $1"
+CHARGES_READ = text("""
+    SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'charge%'
+""")
 
 
 async def test_a_month_expires_unwritten_and_is_dropped_without_what_is_needed(deployment, sql):
@@ -80,6 +85,42 @@ async def test_no_date_refuses_a_call_or_escapes_retention(deployment, sql):
     clock.ahead = timedelta(days=3_100)
     await market.inner.retention.erase_old()
     assert await sql.fetchval(MONTHS) is None
+
+
+async def test_what_has_expired_leaves_the_disk_though_retention_is_switched_off(deployment, sql):
+    market = await deployment.start(clock := LaterClock())
+    seller, customer = await market.account("acme"), await market.account("alice", "5.00")
+    await seller.sell(ok(word_count=3))
+    expired = await customer.task()
+    clock.ahead = timedelta(days=30, minutes=1)
+    async with payload_months.holding_all(market.inner.database):
+        await market.inner.retention.erase_old()
+        switch_off = {"retention_days": 0, "reason": "For a test"}
+        assert (await market.operator.request("PATCH", "/v1/settings", json=switch_off)).is_success
+    kept = await customer.task()
+
+    clock.ahead += timedelta(days=32)
+
+    async def is_only_the_later_stored():
+        await market.inner.retention.erase_old()
+        return await sql.fetchval("SELECT array_agg(DISTINCT task_id) FROM payloads") == [
+            kept["id"]
+        ]
+
+    await eventually(is_only_the_later_stored)
+    assert (await customer.read(f"/v1/tasks/{expired['id']}"))["erased_at"]
+    assert await customer.read(f"/v1/tasks/{kept['id']}") == kept
+
+
+async def test_the_newest_charge_is_found_without_reading_the_others(market, seller, customer):
+    await seller.sell(ok(word_count=3))
+    await asyncio.gather(*(customer.task() for _ in range(10)))
+
+    async with market.inner.database.transaction() as connection:
+        await connection.execute(PLAN_BY_INDEX)
+        before = await connection.scalar(CHARGES_READ)
+        await sums.read_watermark(connection)
+        assert await connection.scalar(CHARGES_READ) - before < 10
 
 
 async def test_a_migration_hides_no_difference_and_leaves_nothing_half_done(new_database):

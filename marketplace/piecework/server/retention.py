@@ -197,6 +197,7 @@ class Retention:
         async with self._database.connection() as connection:
             await _delete_old_batches(connection, now, cutoff if is_limited() else None)
         await payload_months.make_ahead(self._database, now)
+        await payload_months.delete_overdue(self._database, now)
 
 
 async def expire(

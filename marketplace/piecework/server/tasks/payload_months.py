@@ -7,7 +7,7 @@ payloads that must outlast their month, and its rows are deleted one by one.
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from asyncpg import LockNotAvailableError
 from sqlalchemy import Select, delete, exc, exists, func, select, text, update
@@ -22,6 +22,18 @@ from piecework_schemas.names import first_id_at
 _DROP_LOCK = 0x64726F70  # "drop"
 #: Paid calls queue behind a statement that waits for a lock on `payloads`.
 _WAIT_BRIEFLY = text("SET LOCAL lock_timeout = '100ms'")
+_TRY_DROP_LOCK = select(func.pg_try_advisory_xact_lock(_DROP_LOCK))
+#: A month is normally dropped within 31 days of its first task's expiry.
+_OVERDUE_AFTER = timedelta(days=32)
+_DELETE_OVERDUE = text("""
+    DELETE FROM payloads WHERE task_id = ANY(ARRAY(
+        SELECT task_id FROM payloads
+        WHERE month <> :kept
+          AND task_id <= (SELECT max(through) FROM expiries WHERE expired_at <= :expired_by)
+          AND (SELECT finished_at FROM tasks WHERE id = task_id) IS NOT NULL
+        ORDER BY task_id LIMIT 500
+    ))
+""")
 
 
 async def make_ahead(database: Database, now: datetime) -> None:
@@ -58,9 +70,8 @@ async def drop_expired(database: Database, cutoff: datetime) -> None:
     try:
         async with database.transaction() as connection:
             await connection.execute(PLAN_BY_INDEX)
-            is_free = select(func.pg_try_advisory_xact_lock(_DROP_LOCK))
             expired = _expired(cutoff)
-            if await connection.scalar(expired) and await connection.scalar(is_free):
+            if await connection.scalar(expired) and await connection.scalar(_TRY_DROP_LOCK):
                 await connection.execute(_WAIT_BRIEFLY)
                 await connection.exec_driver_sql("LOCK ONLY payloads")
                 # Read again, now that no task can be added.
@@ -70,6 +81,18 @@ async def drop_expired(database: Database, cutoff: datetime) -> None:
     except exc.DBAPIError as error:
         if getattr(error.orig, "sqlstate", None) != LockNotAvailableError.sqlstate:
             raise
+
+
+async def delete_overdue(database: Database, now: datetime) -> None:
+    """Expired payloads whose month has stayed, as when retention was lengthened or switched off."""
+    bounds = {"kept": KEPT, "expired_by": now - _OVERDUE_AFTER}
+    while True:
+        async with database.transaction() as connection:
+            await connection.execute(PLAN_BY_INDEX)
+            if not await connection.scalar(_TRY_DROP_LOCK):
+                return
+            if not (await connection.execute(_DELETE_OVERDUE, bounds)).rowcount:
+                return
 
 
 def _expired(cutoff: datetime) -> Select[int]:

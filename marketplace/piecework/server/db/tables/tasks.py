@@ -60,7 +60,7 @@ task_rows = Table(
     Column("adoptions", SmallInteger, nullable=False, server_default="0"),
     flag("cancel_requested"),
     #: Whether a gateway's client was told of it, and when it is to be cancelled if that client has
-    #: gone. See `engine/unkeyed_orders.py`.
+    #: gone. See `engine/gateway_retries.py`.
     flag("delivered"),
     moment("abandoned_at", optional=True),
     #: Whether its own customer erased it, and so gave up contesting it.

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from piecework.server.web.account import wallet
+from piecework.server.web.account import transactions
 from tests.harness import Party, eventually, ok
 from tests.harness.clocks import SkippingClock
 from tests.harness.posting import HOSTILE, post_twice
@@ -173,7 +173,7 @@ async def test_the_books_and_webhooks_are_ones_own(deployment, read, monkeypatch
     await reader.submit(f"{path}/delete")
     assert "No webhooks yet" in reader.text
 
-    monkeypatch.setattr(wallet, "_ENTRIES", 3)
+    monkeypatch.setattr(transactions, "_ENTRIES", 3)
     await reader.open("/wallet")
     assert "takes no card payments" in reader.text
     assert cells(reader, 3) == ["\N{MINUS SIGN}$0.10"] * 2

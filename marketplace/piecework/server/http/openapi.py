@@ -42,6 +42,7 @@ _TAGS = (
     "Dictionary",
     "Files",
     "Accounts and keys",
+    "Members",
     "Top-ups",
     "Subscriptions",
     "Statements",

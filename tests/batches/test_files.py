@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import zipfile
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ import openpyxl
 import pytest
 
 from piecework.server.batches.cells import BadCell, CellReader
+from piecework.server.batches.operations import remove_abandoned_folders
 from tests.harness import capability, manifest, ok
 from tests.harness.batches import begin, rows_of, run
 from tests.harness.refusals import refusal
@@ -192,3 +194,16 @@ def test_a_cell_is_read_as_its_fields_type_or_not_at_all(schema, cell, value):
     except BadCell as fault:
         read = value if isinstance(value, str) and value in str(fault) else fault
     assert (read, type(read)) == (value, type(value))
+
+
+async def test_only_a_folder_that_no_reading_still_uses_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    for name in ("piecework-batch-old", "piecework-batch-new", "other-old"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "source").touch()
+        if name.endswith("old"):
+            os.utime(tmp_path / name, (0, 0))
+
+    await remove_abandoned_folders()
+
+    assert {each.name for each in tmp_path.iterdir()} == {"piecework-batch-new", "other-old"}

@@ -6,18 +6,18 @@ again after a crash, and it is paid once.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.admission.controller import ConcurrencyLimiter
 from piecework.server.batches.state import Reservation
 from piecework.server.db.database import Database
 from piecework.server.engine.commands import TaskCommands
 from piecework.server.engine.orders import HireLimits, Submission
 from piecework.server.engine.watcher import Watcher
-from piecework.server.fair_queue import FairSemaphore
 from piecework.server.tasks import queries
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated, quoted
@@ -26,7 +26,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Problem, Task
 
 _WAIT_SECONDS = 30
-#: A row that has run this long is only waiting for its agent, and gives up its slot.
+#: Unless the process is busy, a row that has run this long is only waiting, and gives up its slot.
 _WORK_SECONDS = 0.1
 _TRIES_IN_DOUBT = 3
 KEY_ENDED = (
@@ -79,10 +79,12 @@ class RowTasks:
     watcher: Watcher
     commands: TaskCommands
     submit: Callable[[Submission], Awaitable[Task]]
-    #: Bounds the work that batches put into one turn of the event loop, ahead of other requests.
-    _slots: FairSemaphore = field(
-        default_factory=lambda: FairSemaphore(limits.BATCH_ROWS_AT_WORK, "rows at work")
-    )
+
+    def __post_init__(self) -> None:
+        # Bounds the work that batches put into one turn of the event loop, ahead of other requests.
+        self._slots = ConcurrencyLimiter(
+            limits.BATCH_ROWS_AT_WORK, "rows at work", _WORK_SECONDS, self.database
+        )
 
     async def run(self, who: Orderer, row: Try) -> Task:
         """Returns the finished task. If it raises a `PieceworkError`, there is no task."""
@@ -107,7 +109,7 @@ class RowTasks:
         key: str,
         on_accepted: Callable[[str], None],
     ) -> Task:
-        with (slot := await self._slots.wait(who.account_id)):
+        with await self._slots.wait(who.account_id):
             if who.is_stopping:
                 raise Withdrawn("")
             if not who.caller:
@@ -122,11 +124,7 @@ class RowTasks:
                 is_repeat=row.has_failed,
                 on_accepted=on_accepted,
             )
-            timer = asyncio.get_running_loop().call_later(_WORK_SECONDS, slot.release)
-            try:
-                return await self._submit(submission)
-            finally:
-                timer.cancel()
+            return await self._submit(submission)
 
     async def _submit(self, submission: Submission) -> Task:
         """After a plain `TryLater` the commit may still land, and asking again finds it."""

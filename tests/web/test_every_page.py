@@ -51,6 +51,6 @@ async def test_every_page_is_accessible_and_fits_a_phone(market, seller, browse,
                 await assert_accessible(page)
             except AssertionError as fault:
                 faults.append(str(fault)[:500])
-    assert faults == []
+    assert not faults, "\n".join(faults)
     reached = {"/tasks/{id:str}", "/sell/listings/{name:str}", "/operate/accounts/{name:str}"}
     assert reached <= seen

@@ -46,13 +46,13 @@ def events(stream):
     return [json.loads(line) for line in stream.getvalue().splitlines()]
 
 
-async def refuse_rows(sql, table):
+async def refuse_rows(sql, table, when="true"):
     """PostgreSQL then quotes the row: in its message, and in its DETAIL."""
     await sql.execute(f"""
         CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS
         $$ BEGIN RAISE check_violation USING MESSAGE = NEW::text, DETAIL = NEW::text; END $$;
-        CREATE TRIGGER refuse BEFORE INSERT OR DELETE ON {table}
-        FOR EACH ROW EXECUTE FUNCTION refuse()
+        CREATE TRIGGER refuse BEFORE INSERT ON {table}
+        FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION refuse()
     """)
 
 
@@ -73,7 +73,7 @@ async def test_faults_are_logged_with_ids_and_without_what_passed_through(
         field = {"name": "odd", "description": MARKER, "schema": {"type": "string"}}
         headers = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01", "x-request-id": "ab" * 16}
         assert (await seller.post("/v1/fields", field, headers=headers)).status_code == 500
-        await refuse_rows(sql, "attempts")
+        await refuse_rows(sql, "payloads", when="NEW.output IS NOT NULL")
         await customer.task(wait=0, input={"text": MARKER})
         await eventually(lambda: "A background job failed" in stream.getvalue())
         await sql.execute("DROP FUNCTION refuse CASCADE")

@@ -16,8 +16,8 @@ async def plan_of(seller, name, price, calls=10):
     return (await seller.send("/v1/plans", plan))["id"]
 
 
-def cells(reader, column):
-    return [cell.text(strip=True) for cell in reader.html.css(f"main td:nth-child({column})")]
+def cells(reader, column, within="main"):
+    return [cell.text(strip=True) for cell in reader.html.css(f"{within} td:nth-child({column})")]
 
 
 async def test_a_customer_makes_a_key_subscribes_and_reads_the_bill(
@@ -192,7 +192,8 @@ async def test_the_books_and_webhooks_are_ones_own(deployment, read, monkeypatch
     await developer.open("/statements")
     assert "closed at $0.17" in developer.text
     await developer.open(f"/statements/earnings/{month}")
-    assert (cells(developer, 3), HOSTILE in developer.text) == (["+$0.085"] * 2, False)
+    amounts = cells(developer, 3, "[aria-label=Transactions]")
+    assert (amounts, HOSTILE in developer.text) == (["+$0.085"] * 2, False)
     pdf = await developer.http.get(f"/statements/earnings/{month}/pdf")
     assert pdf.content.startswith(b"%PDF")
     assert f"acme-earnings-{month}.pdf" in pdf.headers["content-disposition"]

@@ -56,6 +56,15 @@ _UNSPENT = f"""
         SELECT is_gift, sum(gain) OVER (ORDER BY at DESC) AS gained_since FROM flows
     ) AS summed WHERE is_gift
 """
+_UNCOVERED = text(f"""
+    SELECT coalesce(sum(least(refunded, owed)), 0) FROM (
+        SELECT from_owner, sum(amount) AS refunded FROM entries
+        WHERE {_INCOMING} AND kind = 'subscription_refund_fee' GROUP BY from_owner
+    ) AS seller, LATERAL (
+        SELECT -sum(amount) AS owed FROM tallies WHERE owner_id = from_owner AND book = 'earnings'
+    ) AS debt
+    WHERE owed > 0
+""")
 _COMPENSATE = text("SELECT compensate(ROW(:id, :hold, :owner, CAST(:amount AS bigint), :now))")
 
 
@@ -84,6 +93,14 @@ async def unspent(
     both = text(f"SELECT ({_UNSPENT}), * FROM ({_TOTALS}) AS totals")
     left, *rest = (await connection.execute(both, {"owner": owner_id, "kinds": kinds})).one()
     return int(left), WalletTotals(*map(int, rest))
+
+
+async def uncovered(connection: AsyncConnection, owner_id: str) -> int:
+    """The wallet's subscription refunds that their sellers were paid out, and still owe.
+
+    A seller can cause such a refund, also to a second account of its own.
+    """
+    return int(await connection.scalar(_UNCOVERED, {"owner": owner_id}) or 0)
 
 
 async def take_back(

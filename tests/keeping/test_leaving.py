@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from decimal import Decimal
 from io import BytesIO
 from zipfile import ZipFile
 
@@ -12,7 +13,10 @@ from piecework import AsyncClient
 from piecework.server.db.tables import metadata
 from piecework.server.offboarding.erasure import Erasure
 from piecework.server.offboarding.inventory import CLEARED, KEPT
+from piecework_metering.payouts import booking
 from piecework_metering.tables import metadata as ledger_metadata
+from piecework_schemas.money import Money
+from piecework_schemas.payouts import ManualPayout
 from tests.cli.terminal import says
 from tests.harness import batches, ok
 from tests.harness.files import on_disk, upload
@@ -238,3 +242,59 @@ async def test_paying_in_and_out_over_and_over_needs_the_operator(stripe, payer)
         assert (await payer.post("/v1/account/refunds")).status_code == status
     stripe.clock.seconds += 31 * 86_400
     assert (await payer.send("/v1/account/refunds"))["amount"] == "10.000000"
+
+
+async def test_what_a_seller_was_paid_out_does_not_go_back_to_a_card_as_well(
+    stripe, market, payer, seller
+):
+    await seller.sell(ok(word_count=3))
+    await top_up(stripe, payer, "100")
+    plan = {"agent": "acme/agent", "name": "Gold", "price": "90", "included_calls": 5}
+    await payer.send("/v1/subscriptions", {"plan": (await seller.send("/v1/plans", plan))["id"]})
+    stripe.clock.seconds += 15 * 86_400
+    payout, once = {"amount": "76.50", "reference": "Bank 1"}, {"Idempotency-Key": "first"}
+    await market.operator.send("/v1/accounts/acme/payouts", payout, headers=once)
+    await seller.delete("/v1/agents/acme/agent")
+    owed = -Decimal((await seller.balance())["earnings"])
+
+    assert owed > 30
+    await payer.send("/v1/account/refunds")
+    assert owed <= Decimal(await available(payer)) < owed + Decimal("0.01")
+    assert "ask the operator" in (await payer.post("/v1/account/refunds")).json()["detail"]
+    assert "unused money that it paid" in await refused(payer)
+
+
+async def test_a_seller_cannot_leave_a_dispute_or_a_quarantine_behind(market, seller):
+    await seller.sell(ok(word_count=3), price="1")
+    customer, operator = await market.account("bob", "5"), market.operator
+    task = await customer.task()
+    contest = await customer.send(f"/v1/tasks/{task['id']}/contest", {"reason": "Wrong"})
+    assert "disputes its work" in await refused(seller, "?forfeit=100")
+    await operator.send(f"/v1/contests/{contest['id']}/reject", {"reason": "It is right"})
+    await operator.send("/v1/agents/acme/agent/quarantine", {"reason": "It always answers 3"})
+    assert "quarantine" in await refused(seller, "?forfeit=100")
+    await operator.send("/v1/agents/acme/agent/quarantine/release", {"reason": "It counts"})
+    assert (await seller.delete("/v1/account?forfeit=100")).status_code == 204
+
+
+async def test_earnings_are_not_both_paid_out_and_given_up(market, seller, sql):
+    await seller.sell(ok(word_count=3), price="1")
+    await (await market.account("bob", "5")).task()
+    id = (await seller.read("/v1/account"))["id"]
+    payment = ManualPayout(Money(850_000), "Bank 1", advance=True)
+    terms = booking.PayoutTerms(wait_days=0, minimum=0, minor_unit=10_000)
+    waiting = (
+        "SELECT 1 FROM pg_stat_activity"
+        " WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    )
+
+    async def has_got_as_far_as_it_can():
+        return closing.done() or await sql.fetchval(waiting)
+
+    async with market.inner.database.transaction() as connection:
+        now = market.inner.clock.now()
+        await booking.record_manual_payout(connection, id, payment, "first", terms, now)
+        closing = asyncio.create_task(seller.delete("/v1/account?forfeit=100"))
+        await eventually(has_got_as_far_as_it_can)
+    assert (await closing).status_code == 204
+    assert (await market.audit())["earnings"] == "0.000000"

@@ -71,18 +71,25 @@ async def reserve_refund(
     amount: int | None,
     now: datetime,
     idempotency_key: str | None = None,
+    *,
+    is_by_owner: bool = False,
 ) -> CardRefund:
-    """Take a refund out of the wallet, to be sent. With no amount, all that can be refunded."""
+    """Take a refund out of the wallet, to be sent. With no amount, all that can be refunded.
+
+    Only the operator can send out money that a seller has been paid and still owes.
+    """
     record = await records.lock(connection, topup_id)
     if idempotency_key and (first := await _replay(connection, record, idempotency_key, amount)):
         return first
-    gifts = await _gifts_of(connection, record.owner_id)
+    kept, totals = await _gifts_of(connection, record.owner_id)
+    if is_by_owner:
+        kept += await wallet_credit.uncovered(connection, record.owner_id)
     await ledger.lock_wallet(connection, record.owner_id)
     added = insert(card_refunds).values(
         id=new_id("cardrefund", now),
         topup_id=topup_id,
         idempotency_key=idempotency_key,
-        amount=int(await _allowed(connection, record, amount, gifts)),
+        amount=int(await _allowed(connection, record, amount, (kept, totals))),
         status="sending",
         created_at=now,
         sent_at=now,

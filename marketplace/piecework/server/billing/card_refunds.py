@@ -14,6 +14,7 @@ from piecework.server.billing.context import BillingContext
 from piecework.server.billing.topups import TopUps
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.jobs import BackgroundJobs
+from piecework_metering import wallet_credit
 from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError, StripeRefusal
 from piecework_metering.topups import settlement
 from piecework_metering.topups.checkout import StripeRefund
@@ -69,11 +70,17 @@ class CardRefunds:
         async with turn, context.database.snapshot() as connection:
             await self._require_no_cycle(connection, caller.account_id)
             parts = await settlement.refundable(connection, caller.account_id)
+            uncovered = await wallet_credit.uncovered(connection, caller.account_id)
         key = _BY_OWNER + new_id("request", context.clock.now())
         for topup_id in parts:
             # Tasks, or another such request, may have taken the money meanwhile.
             with suppress(InsufficientFunds):
-                made.append((await self._refund(topup_id, None, key))[0])
+                made.append((await self._refund(topup_id, None, key, is_by_owner=True))[0])
+        if parts and uncovered and not made:
+            raise Conflict(
+                "What is left came back from a subscription whose seller has not repaid it yet. "
+                "Wait, or ask the operator for this refund."
+            )
         if not made:
             raise Conflict(
                 "This wallet has no unused money that was paid by card. Credit, compensation and "
@@ -111,14 +118,14 @@ class CardRefunds:
                 log.warning("Refund %s will be tried again. %s", refund.id, error.detail)
 
     async def _refund(
-        self, topup_id: str, amount: Money | None, idempotency_key: str | None
+        self, topup_id: str, amount: Money | None, key: str | None, *, is_by_owner: bool = False
     ) -> tuple[CardRefund, StripeRefusal | None]:
         context, record = self._context, await self._topups.record(topup_id)
         # A dispute or a refund whose webhook is late must count against what is left.
         await self._topups.settle(record)
         async with context.database.transaction() as connection:
             refund = await settlement.reserve_refund(
-                connection, topup_id, amount, context.clock.now(), idempotency_key
+                connection, topup_id, amount, context.clock.now(), key, is_by_owner=is_by_owner
             )
             if refund.status == "sending":
                 await auto_topups.stop(connection, context, record.owner_id, auto_topups.TAKEN_BACK)

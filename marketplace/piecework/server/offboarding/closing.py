@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -10,18 +11,21 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.auto_topups.operations import AutoTopUps
 from piecework.server.billing.context import BillingContext
+from piecework.server.billing.payouts import withholding
 from piecework.server.billing.topups import TopUps
 from piecework.server.cache import ReplicatedCache
 from piecework.server.db import recovery_log
 from piecework.server.db.tables.batches import batches
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.market import listings, versions
+from piecework.server.db.tables.quarantines import quarantines
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.offboarding.erasure import Erasure, mark_closed
 from piecework.server.pacing import pace
 from piecework.server.tasks import packing
 from piecework.server.tasks.state import OPEN
 from piecework_metering import ledger, wallet_credit
+from piecework_metering.payouts import records as payout_records
 from piecework_metering.payouts.tables import payouts
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_metering.tables import checker_fees
@@ -54,6 +58,7 @@ class Closings:
         await self._stop_payments(account_id := caller.account_id)
         async with self.cache.change() as change:
             connection, now = change.connection, self.context.clock.now()
+            await payout_records.lock(connection, account_id)
             await ledger.lock_wallet(connection, account_id)
             self._require_settled(await self._check(connection, caller), forfeit)
             if await records.where(connection, *_open_topups(account_id)):
@@ -72,10 +77,10 @@ class Closings:
             await self.topups.call_off(record)
 
     async def _check(self, connection: AsyncConnection, caller: Caller) -> ClosingCheck:
-        currency = self.context.settings.currency
+        currency, now = self.context.settings.currency, self.context.clock.now()
         balance = await ledger.balance(connection, caller.account_id, currency)
         refundable = sum((await settlement.refundable(connection, caller.account_id)).values())
-        obstacles = [each async for each in _obstacles(connection, caller)]
+        obstacles = [each async for each in _obstacles(connection, caller, now)]
         if debt := (balance.debt or 0) - min(0, balance.earnings):
             obstacles.append(f"It owes {in_words(debt, currency)}. Pay that, or ask the operator.")
         earnings = max(0, balance.earnings)
@@ -107,12 +112,19 @@ def _open_topups(account_id: str) -> tuple[ColumnElement[bool], ...]:
     return topups.c.owner_id == account_id, topups.c.status == "open"
 
 
-async def _obstacles(connection: AsyncConnection, caller: Caller) -> AsyncIterator[str]:
+async def _obstacles(
+    connection: AsyncConnection, caller: Caller, now: datetime
+) -> AsyncIterator[str]:
     if caller.operator:
         yield "It is the operator's own account."
     for cause, conditions in _unsettled(caller.account_id).items():
         if await connection.scalar(select(exists().where(*conditions))):
             yield cause
+    # Customers may yet be refunded out of these earnings, so they are not the seller's to give up.
+    if await withholding.contested(connection, caller.account_id, now):
+        yield "A customer disputes its work. Wait for the decision."
+    if (await withholding.frozen(connection, caller.account_id, now)).total:
+        yield "A quarantine has frozen its earnings. Ask the operator to refund or release them."
     if await _is_serving(connection, caller):
         yield "Its agents are working on tasks. Pause its listings, and wait for those."
 
@@ -142,6 +154,10 @@ def _unsettled(id: str) -> dict[str, tuple[ColumnElement[bool], ...]]:
         "It has an open dispute. Wait for the decision.": (
             contests.c.account_id == id,
             contests.c.status == "open",
+        ),
+        "A quarantine of its own waits for the operator. Wait for the decision.": (
+            quarantines.c.account_id == id,
+            quarantines.c.needs_decision,
         ),
         "A payment of its own is still clearing. Wait for it.": (
             own_topup,

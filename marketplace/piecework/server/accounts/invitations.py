@@ -133,6 +133,8 @@ class Invitations:
         async with self.database.connection() as connection:
             most = limits.INVITATIONS_PER_ACCOUNT
             await passwords.count_try(connection, f"invite {account_id}", most, now)
+            if address:
+                await self.sign_in.mail.count_unconfirmed(connection, address)
         async with self.cache.change() as change:
             await keys.require_current(change, caller)
             if address:

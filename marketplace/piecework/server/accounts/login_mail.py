@@ -15,6 +15,7 @@ from piecework.server.db.database import Database
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.settings import Settings
 from piecework_schemas import limits
+from piecework_schemas.errors import RateLimited
 from piecework_schemas.site import Site
 
 Event = Literal[
@@ -120,6 +121,12 @@ class LoginMail:
         address = login.email if login.email_confirmed else None
         await self.outbox.add_for(connection, login.account_id, address, _EVENTS[event], text)
 
+    async def count_unconfirmed(self, connection: AsyncConnection, address: str) -> None:
+        """Anyone can open accounts and name any address, so the limit is the recipient's."""
+        name, _, domain = address.lower().partition("@")
+        mailbox, now = f"{name.partition('+')[0].replace('.', '')}@{domain}", self._clock.now()
+        await count_try(connection, f"mail {mailbox}", limits.UNCONFIRMED_MAILS_PER_ADDRESS, now)
+
     def send(self, address: str | None, subject: str, text: str) -> None:
         if address and self.is_set_up:
             self._background.spawn(self._send(address, subject, text))
@@ -139,6 +146,11 @@ class LoginMail:
             login = await self._logins.locked(connection, member_id)
             if not login.email or login.email_confirmed == (purpose == "confirm"):
                 return
+            if purpose == "confirm":
+                try:
+                    await self.count_unconfirmed(connection, login.email)
+                except RateLimited:
+                    return
             token, _ = await sessions.issue_link(connection, login.id, purpose, self._clock.now())
         path, subject, reason = (
             each.format(name=login.name, site=self._site().name) for each in _LINKS[purpose]

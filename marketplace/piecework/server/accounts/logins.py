@@ -19,7 +19,8 @@ Login = Row[*tuple[Any, ...]]
 HAS_SECOND_FACTOR = (
     exists().where(second_factors.c.member_id == members.c.id).label("has_second_factor")
 )
-_EMAIL = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
+#: Mail software decodes what follows "=?" (RFC 2047), which could make other addresses of it.
+_EMAIL = re.compile(r"(?!.*=\?)[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ def _send_by_smtp(
 ) -> None:
     """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
     message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = sender, recipient, subject
+    message["From"], message["To"] = sender, recipient
+    # The library decodes what follows "=?" (RFC 2047), which could hide a line break.
+    message["Subject"] = " ".join(subject.replace("=?", "= ?").split())
     message["Date"] = formatdate()
     message["Message-ID"] = f"<{message_id}@{sender.rpartition('@')[2].strip('> ')}>"
     message.set_content(text)

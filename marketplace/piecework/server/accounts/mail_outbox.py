@@ -67,7 +67,7 @@ class MailOutbox:
             id=new_id("mail", now := self.clock.now()),
             account_id=account_id,
             recipient=recipient,
-            subject=" ".join(subject.split()),
+            subject=subject,
             body=wire.encode(mail.signed(text, self.site())),
             tries=0,
             created_at=now,

@@ -104,7 +104,7 @@ class Retention:
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """Erase a task, and also the tasks that its agents hired, unless those are evidence."""
-        caller.require("buy", "manage")
+        (caller := caller.for_changes()).require("buy", "manage")
         which = queries.in_trace(task_id)
         async with self._database.transaction() as connection:
             if not (await queries.state_of(connection, caller, task_id)).finished_at:

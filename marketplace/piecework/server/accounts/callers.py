@@ -76,6 +76,10 @@ class Caller(Struct, frozen=True, kw_only=True):
             raise InvalidRequest(f"An app's name for a conversation may have {most} characters.")
         return prefix + given
 
+    def for_changes(self) -> "Caller":
+        """The operator's members see every account's things, but only its owners change them."""
+        return self if self.role == "owner" else replace(self, operator=False)
+
     def cap_at(self, clock: Clock) -> BudgetCap | None:
         """The spending cap for the current period of its budget, if it has one."""
         if not self.budget:
@@ -123,6 +127,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     def require_owner_in_person(self) -> None:
         """Guards access that would outlive the key that gave it."""
         self.require("manage")
+        self.require_in_person()
+
+    def require_in_person(self) -> None:
         if not self.is_in_person:
             raise Forbidden(
                 "An API key cannot do this, nor can a browser that a key signed in. Sign in with "

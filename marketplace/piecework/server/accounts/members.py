@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 EVERYONE = PageRequest(None, limits.MEMBERS_PER_ACCOUNT)
 _IS_LIVE = members.c.removed_at.is_(None)
+_IS_GUARDED = members.c.id == signin.second_factors.c.member_id
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,21 @@ def require_may_recover(operator: Caller, member: Login) -> None:
             "For a member of the operator's account this needs the operator key itself. Run "
             "`piecework web link` or `piecework members reset-second-factor` with it."
         )
+
+
+async def require_no_factor_bypassed(connection: AsyncConnection, caller: Caller) -> None:
+    """Guards what revoking a stolen key could not undo, once an owner has a second factor."""
+    if await connection.scalar(select(exists().where(_owners_of(caller.account_id), _IS_GUARDED))):
+        caller.require_in_person()
+
+
+async def require_may_close(connection: AsyncConnection, caller: Caller) -> None:
+    """Closing removes the other owners, which a key may not do."""
+    caller.require("manage")
+    await require_no_factor_bypassed(connection, caller)
+    others = exists().where(_owners_of(caller.account_id), members.c.id != caller.member_id)
+    if await connection.scalar(select(others)):
+        caller.require_in_person()
 
 
 async def replay_role(change: Change, member_id: str, role: Role | None, now: datetime) -> None:

@@ -36,7 +36,7 @@ class TaskCommands:
     watcher: Watcher
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
-        caller.require("buy")
+        (caller := caller.for_changes()).require("buy")
         async with self.database.connection() as connection:
             await leases.request_cancel(connection, queries.visible(caller, task_id))
         await self.signals.send("mail", [task_id])
@@ -55,7 +55,7 @@ class TaskCommands:
 
     async def _store_reply(self, caller: Caller, task_id: str, reply: Reply) -> StepState:
         """Return the step that the reply is for."""
-        caller.require("buy")
+        (caller := caller.for_changes()).require("buy")
         async with self.database.connection() as connection:
             step = _asking(await queries.state_of(connection, caller, task_id), reply)
             asker = step.plan.candidates[step.turn]

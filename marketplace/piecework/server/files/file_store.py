@@ -159,7 +159,7 @@ class FileStore:
 
     async def delete(self, caller: Caller, file_id: str) -> None:
         caller.require("buy")
-        held = and_(files.c.id == file_id, _held_by(caller))
+        held = and_(files.c.id == file_id, _held_by(caller.for_changes()))
         async with self._database.transaction() as connection:
             status = await connection.scalar(select(files.c.status).where(held).with_for_update())
             if not status:

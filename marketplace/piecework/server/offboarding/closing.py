@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.accounts import members
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.auto_topups.operations import AutoTopUps
@@ -53,7 +54,8 @@ class Closings:
 
     async def close(self, caller: Caller, forfeit: Money) -> None:
         """`forfeit` is the most that the caller agrees to give up."""
-        caller.require("manage")
+        async with self.context.database.connection() as connection:
+            await members.require_may_close(connection, caller)
         self._require_settled(await self.check(caller), forfeit)
         await self._stop_payments(account_id := caller.account_id)
         async with self.cache.change() as change:

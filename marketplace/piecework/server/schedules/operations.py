@@ -114,7 +114,7 @@ class Schedules:
         return await self.get(caller, id)
 
     async def resume(self, caller: Caller, id: str) -> Schedule:
-        """It goes on from its next time. If its key has ended, the caller takes it over."""
+        """It goes on from its next time. If its key can no longer buy, the caller takes it over."""
         values = {} if await self._owner(caller, id) else _as_key(caller)
         async with self._locked(caller, id) as (connection, row):
             next_at = row.next_at or Cron(row.cron).next_after(self.clock.now(), row.time_zone)
@@ -159,10 +159,11 @@ class Schedules:
         await label_budgets.put(connection, caller.account_id, SCHEDULE_LABEL, id, budget, now)
 
     async def _owner(self, caller: Caller, id: str) -> Caller | None:
-        """Who it runs as, if that key still works. Refuses a caller who may not change it."""
+        """Who it runs as, if that key may still buy. Refuses a caller who may not change it."""
         async with self.database.connection() as connection:
             _require_may_change(caller, row := await state.find(connection, caller, id))
-        return await self.delegates.caller(row.account_id, row.key_id, row.source_key_id)
+        owner = await self.delegates.caller(row.account_id, row.key_id, row.source_key_id)
+        return owner if owner and "buy" in owner.scopes else None
 
     @asynccontextmanager
     async def _locked(

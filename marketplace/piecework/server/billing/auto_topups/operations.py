@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from sqlalchemy.dialects.postgresql import insert
 
+from piecework.server.accounts import members
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.auto_topups import state
 from piecework.server.billing.context import BillingContext
@@ -45,6 +46,8 @@ class AutoTopUps:
     async def put(self, caller: Caller, asked: AutoTopUpRequest, origin: str) -> AutoTopUp:
         """Without a saved card, it waits until one is saved at the `url`."""
         caller.require_billing()
+        async with self.context.database.connection() as connection:
+            await members.require_no_factor_bypassed(connection, caller)
         self._cards()
         self.topups.require_within_limits(asked.amount)
         before, now = await self._find(caller.account_id), self.context.clock.now()

@@ -1,6 +1,6 @@
 """Stripe Connect onboarding: each seller gets one account, and fills in Stripe's form for it."""
 
-from piecework.server.accounts import accounts
+from piecework.server.accounts import accounts, members
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework_metering.payouts import connect
@@ -35,6 +35,8 @@ class PayoutAccounts:
     async def onboard(self, caller: Caller, asked: OnboardingRequest, home: str) -> OnboardingLink:
         """`home` is where Stripe sends the seller back to, unless they name another address."""
         caller.require_billing()
+        async with self._context.database.connection() as connection:
+            await members.require_no_factor_bypassed(connection, caller)
         try:
             stripe_id = await self._account_of(caller, asked)
             return await connect.onboarding_link(self._api(), stripe_id, asked.return_url or home)

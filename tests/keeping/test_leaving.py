@@ -251,6 +251,9 @@ async def test_what_a_seller_was_paid_out_does_not_go_back_to_a_card_as_well(
     await top_up(stripe, payer, "100")
     plan = {"agent": "acme/agent", "name": "Gold", "price": "90", "included_calls": 5}
     await payer.send("/v1/subscriptions", {"plan": (await seller.send("/v1/plans", plan))["id"]})
+    await market.operator.request(
+        "PATCH", "/v1/settings", json={"payout_wait_days": 0, "reason": "For a test"}
+    )
     stripe.clock.seconds += 15 * 86_400
     payout, once = {"amount": "76.50", "reference": "Bank 1"}, {"Idempotency-Key": "first"}
     await market.operator.send("/v1/accounts/acme/payouts", payout, headers=once)

@@ -1,6 +1,7 @@
 """Earnings, the waiting period and payouts by hand, where there is no Stripe."""
 
 import asyncio
+from decimal import Decimal
 
 import pytest
 
@@ -82,6 +83,24 @@ async def test_a_refund_of_a_fee_that_is_waiting_delays_no_other_earnings(town):
     assert await owed(acme, "total", "payable") == ("0.008500", "0.008500")
 
 
+async def test_the_days_that_a_subscription_has_yet_to_run_are_not_paid_out(town):
+    acme = await town.developer()
+    plan = {"agent": "acme/agent", "name": "Monthly", "price": "60", "included_calls": 1}
+    plan = await acme.send("/v1/plans", plan)
+    await town.customer.send("/v1/subscriptions", {"plan": plan["id"]})
+    town.clock.seconds += WAIT
+
+    waiting, payable = map(Decimal, await owed(acme, "waiting", "payable"))
+    assert waiting + payable == 51
+    assert 23 < payable < 25.51  # 14 days of a month of 28 to 31
+    whole = {"amount": "51", "reference": "Wire 1"}
+    refused = await town.operator.post("/v1/accounts/acme/payouts", whole, headers=town.once("1"))
+    assert refused.is_client_error
+    await record(town, str(int(payable)), "Wire 2")
+    await acme.delete("/v1/agents/acme/agent")
+    assert 0 <= Decimal(await owed(acme)) < 3
+
+
 async def test_a_refund_after_a_payout_is_repaid_by_later_earnings(town):
     acme = await town.developer()
     task = await town.earn(acme)
@@ -99,7 +118,7 @@ async def test_a_refund_after_a_payout_is_repaid_by_later_earnings(town):
     )
     await town.earn(acme)
     assert await owed(acme, "waiting", "payable") == ("25.508500", "-8.491500")
-    town.clock.seconds += WAIT
+    town.clock.seconds += 32 * 86_400
 
     items = await items_of(acme, await record(town, "17.01", "Wire 2"))
     assert amounts(items) == [

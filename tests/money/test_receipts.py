@@ -111,7 +111,7 @@ async def test_a_statement_is_summed_by_agent_and_plan_and_keeps_its_parties(dep
         (row["agent"], row["plan"]) for row in await csv_rows(alice, "2027-03")
     }
 
-    paid = {"amount": "1.87", "reference": "Bank 1"}
+    paid = {"amount": "1.00", "reference": "Bank 1"}
     payout = await operator.send(
         "/v1/accounts/acme/payouts", paid, headers={"Idempotency-Key": "1"}
     )

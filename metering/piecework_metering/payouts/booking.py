@@ -24,7 +24,7 @@ from piecework_schemas.payouts import ManualPayout, Obstacle, PayoutReturn
 
 #: Says how much of what a seller earned up to a time must not be paid. It is asked under the
 #: seller's lock, and after the earnings were claimed, so it misses none of them.
-Withheld = Callable[[AsyncConnection, str, datetime], Awaitable[int]]
+Withheld = Callable[[AsyncConnection, str, datetime, datetime], Awaitable[int]]
 
 
 class PayoutTerms(Struct, frozen=True, kw_only=True):
@@ -179,7 +179,7 @@ async def _draft(
 
 
 async def _payable(connection: AsyncConnection, draft: _Draft, withheld: Withheld | None) -> int:
-    kept = await withheld(connection, draft.owner_id, draft.until) if withheld else 0
+    kept = await withheld(connection, draft.owner_id, draft.until, draft.now) if withheld else 0
     return draft.claim.payable - kept
 
 

@@ -63,14 +63,14 @@ class PayoutBooks:
         )
 
     async def balance_of(self, connection: AsyncConnection, owner_id: str) -> EarningsBalance:
-        """Contested income counts as waiting. The connection is in a transaction."""
-        until = self.terms.until(self._context.clock.now())
+        """Refundable income counts as waiting. The connection is in a transaction."""
+        until = self.terms.until(now := self._context.clock.now())
         balance = await earnings.balance_of(connection, owner_id, until)
         frozen = await withholding.frozen(connection, owner_id, until)
         waiting = max(0, balance.waiting - frozen.waiting)
         balance = replace(balance, waiting=waiting, frozen=frozen.total)
-        contested = await withholding.contested(connection, owner_id, until)
-        return replace(balance, waiting=waiting + min(contested, max(0, balance.payable)))
+        refundable = await withholding.refundable(connection, owner_id, until, now)
+        return replace(balance, waiting=waiting + min(refundable, max(0, balance.payable)))
 
     async def page(self, caller: Caller, account: str | None, window: PageRequest) -> Page[Payout]:
         """The operator sees everyone's, unless one account is named."""

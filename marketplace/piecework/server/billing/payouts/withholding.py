@@ -1,6 +1,7 @@
-"""Earnings that no payout may take: those of a quarantined listing, and of contested tasks.
+"""Earnings that no payout may take: those of a quarantined listing, of contested tasks, and of
+the days that a subscription has yet to run.
 
-Neither is a book of its own. Both are worked out from the charges whenever they are needed, so a
+None is a book of its own. They are worked out from the charges whenever they are needed, so a
 refund lowers them and a release ends them, with no entry in the ledger.
 """
 # ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
@@ -85,6 +86,25 @@ _CONTESTED = text(f"""
         WHERE {_IN_FORCE} AND {_COVERS.format(income="charge", at="charge.charged_at")}
     )
 """)
+#: The seller's share of the time that is left of each running month, once its fee has waited.
+_UNEARNED = text(f"""
+    SELECT coalesce(sum(least(
+        ceil(entries.amount * extract(epoch FROM ends_at - CAST(:now AS timestamptz))
+             / extract(epoch FROM ends_at - starts_at)),
+        entries.amount - coalesce((
+            SELECT sum(amount - cut) FROM period_refunds WHERE period_id = periods.id
+        ), 0)
+    )), 0)
+    FROM entries JOIN periods ON periods.id = reference
+    JOIN subscriptions AS month ON month.id = subscription_id AND month.period_id = periods.id
+    WHERE to_owner = :owner AND to_book = 'earnings' AND kind = 'subscription_fee'
+      AND posted_at BETWEEN CAST(:now AS timestamptz) - interval '32 days' AND :until
+      AND ends_at > :now AND month.status <> 'ended' AND NOT EXISTS (
+        SELECT FROM quarantines AS quarantine
+        WHERE {_IN_FORCE} AND quarantine.listing_id = month.listing_id
+          AND posted_at <= coalesce(quarantine.frozen_until, 'infinity')
+    )
+""")
 
 
 class Frozen(Struct, frozen=True):
@@ -129,7 +149,21 @@ async def contested(connection: AsyncConnection, owner_id: str, until: datetime)
     return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
 
 
-async def withheld(connection: AsyncConnection, owner_id: str, until: datetime) -> int:
+async def refundable(
+    connection: AsyncConnection, owner_id: str, until: datetime, now: datetime
+) -> int:
+    """What is contested, and what a subscriber gets back if the seller stops serving.
+
+    An operator who lets no income wait pays for a month at its start.
+    """
+    given = {"owner": owner_id, "until": until, "now": now}
+    unearned = int(await connection.scalar(_UNEARNED, given) or 0) if until < now else 0
+    return unearned + await contested(connection, owner_id, until)
+
+
+async def withheld(
+    connection: AsyncConnection, owner_id: str, until: datetime, now: datetime
+) -> int:
     """All that has waited and must still not be paid."""
     waited = (await frozen(connection, owner_id, until)).waited
-    return waited + await contested(connection, owner_id, until)
+    return waited + await refundable(connection, owner_id, until, now)

@@ -26,7 +26,7 @@ async def contests_page(request: WebRequest) -> View:
 async def uphold_contest(request: WebRequest, id: str) -> View:
     verdict = request.posted.read(RefundRequest, "reason", "amount")
     contest = await request.market.contests.decide(request.caller, id, verdict)
-    refunded = format_amount(contest.refunded, request.market.settings.currency)
+    refunded = format_amount(contest.refunded or 0, request.market.settings.currency)
     return redirect_back(
         request, f"The dispute is accepted, and {contest.account} has {refunded} back."
     )

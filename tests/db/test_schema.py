@@ -98,7 +98,7 @@ async def test_a_migration_that_waits_for_a_table_lets_others_at_it(new_database
 
 async def test_a_migration_outlasts_autovacuum_and_a_providers_timeout(new_database):
     async with new_database("template0") as url, reachable(url) as database:
-        await set_up_at(url, "0043")
+        await set_up_at(url, "0041")
         vacuum = await asyncpg.connect(url)
         await vacuum.execute(REFUSE_TIMED_CHANGES)
 

@@ -125,7 +125,7 @@ async def test_the_newest_charge_is_found_without_reading_the_others(market, sel
 
 async def test_a_migration_hides_no_difference_and_leaves_nothing_half_done(new_database):
     async with new_database("template0") as url, reachable(url) as database:
-        await set_up_at(url, "0043")
+        await set_up_at(url, "0041")
         sql = await asyncpg.connect(url)
         await sql.execute("""
             INSERT INTO entries (kind, reference, from_owner, from_book, to_owner, to_book, amount,
@@ -135,5 +135,5 @@ async def test_a_migration_hides_no_difference_and_leaves_nothing_half_done(new_
         with pytest.raises(Conflict, match="step_1 do not match"):
             async with database.transaction() as connection:
                 await schema.upgrade(connection)
-        assert await sql.fetchval("TABLE alembic_version") == "0043"
+        assert await sql.fetchval("TABLE alembic_version") == "0041"
         await sql.close()

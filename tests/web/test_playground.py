@@ -225,7 +225,7 @@ async def test_a_chat_goes_turn_by_turn_and_a_turn_is_contested_and_refunded(
     assert reader.html.css_first(".buy-sums .buy-strong").text() == "Total$0.06"
     await reader.open("/tasks")
     assert "$0.04 refunded" in reader.text
-    assert len(reader.html.css("tbody tr")) == 2
+    assert len(reader.html.css("tbody tr")) == 1
 
     await seller.sell(failure(retryable=False), name="broken", price="0.01")
     await reader.open(f"/tasks/{(await customer.task())['id']}")

@@ -6,8 +6,8 @@ Top-ups that are already paid are numbered in the order of their payment.
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0049"
-down_revision = "0048"
+revision = "0046"
+down_revision = "0045"
 
 _TABLES = (
     """

@@ -12,8 +12,8 @@ from sqlalchemy.util import await_
 from piecework.server.db.compression import compress
 from piecework_schemas.errors import Conflict
 
-revision = "0044"
-down_revision = "0043"
+revision = "0042"
+down_revision = "0041"
 
 _POSTED = """
     CREATE TEMPORARY TABLE posted ON COMMIT DROP AS

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0042"
-down_revision = "0041"
-
-
-def upgrade() -> None:
-    pass

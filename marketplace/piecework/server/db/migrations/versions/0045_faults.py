@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0045"
-down_revision = "0044"
-
-
-def upgrade() -> None:
-    pass

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0050"
-down_revision = "0049"
-
-
-def upgrade() -> None:
-    pass

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0051"
-down_revision = "0050"
-
-
-def upgrade() -> None:
-    pass

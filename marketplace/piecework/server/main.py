@@ -30,7 +30,7 @@ from piecework.server.admission.connections import HttpConnection
 from piecework.server.app import all_routes, create_app
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.connections import DatabaseAway
-from piecework.server.db.database import is_outage, require_primary
+from piecework.server.db.database import is_outage, report_loop_error, require_primary
 from piecework.server.http.problems import response_to
 from piecework.server.lifecycle import open_marketplace
 from piecework.server.marketplace import Marketplace
@@ -102,6 +102,7 @@ async def serving(
     slot: WorkerSlot = SOLE_WORKER,
 ) -> AsyncIterator[Marketplace]:
     _allow_many_connections()
+    asyncio.get_running_loop().set_exception_handler(report_loop_error)
     all_routes()  # Built now, as it would hold up the loop while a lease runs.
     clock, random = clock or Clock(), random or Random()
     async with open_marketplace(settings, clock, random, url_of(listener)) as market:

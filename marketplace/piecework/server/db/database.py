@@ -3,12 +3,14 @@
 Most work goes through SQLAlchemy. The paid call uses asyncpg directly.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import asyncpg
+from asyncpg.protocol import Protocol
 from sqlalchemy import (
     ARRAY,
     Column,
@@ -84,6 +86,19 @@ def unavailable(outage: BaseException) -> TryLater:
             _FULL_DISK_RETRY_SECONDS,
         )
     return TryLater("The database is not answering. Try again shortly.")
+
+
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An event loop's exception handler, for which a broken connection is no fault of the server.
+
+    If one breaks during COPY or a cancellation, asyncpg tells the loop as well as its caller.
+    """
+    error = context.get("exception")
+    is_lost = isinstance(error, asyncpg.ConnectionDoesNotExistError)
+    if is_lost or isinstance(context.get("protocol"), Protocol):
+        log.warning("A connection to PostgreSQL broke (%r)", error)
+    else:
+        loop.default_exception_handler(context)
 
 
 class IgnoringOutage:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -65,6 +66,7 @@ class Namespaces(Network):
             raise RunFailed("The run is not in namespaces of its own.")
         self._stack = stack
         self._count = 0
+        self._priorities = cycle(range(1, 32_000))
         _ip("link set lo up", f"address add {_ROUTER}/32 dev lo")
         Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
 
@@ -100,6 +102,8 @@ class Namespaces(Network):
         """Packets between the host and those addresses vanish, with no error for their sender."""
         rules = [f"iif {host.link} to {other} blackhole" for other in others]
         rules += [f"from {other} to {host.address} blackhole" for other in others]
+        # Without a priority of its own, deleting a wide rule may delete another's narrow one.
+        rules = [f"priority {next(self._priorities)} {rule}" for rule in rules]
         _ip(*(f"rule add {rule}" for rule in rules))
         try:
             yield

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = ("adapters", "marketplace", "metering", "routing", "schemas")
 #: A framework's adapter is loaded only for a seller who has built an agent with that framework.
 BROUGHT_BY_THE_SELLER = {
+    "piecework/sdk/frameworks/tools.py": {"agents", "langchain_core", "pydantic_ai"},
     "piecework/sdk/frameworks/crewai.py": {"crewai"},
     "piecework/sdk/frameworks/fastmcp.py": {"fastmcp"},
     "piecework/sdk/frameworks/langgraph.py": {"langchain_core", "langgraph"},

@@ -151,6 +151,7 @@ async def _measure(market: rig.Served, entries: int) -> None:
         print("With no other traffic:")
         await bench.read_pages()
         await bench.watch(bench.audit)
+        await bench.watch(bench.csv)
         print(f"Beside {_LIVE_CONNECTIONS} connections of paid calls:")
         async with _live_traffic(market):
             await bench.read_pages()

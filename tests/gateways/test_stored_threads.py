@@ -19,10 +19,22 @@ async def test_the_migration_finds_each_tasks_thread(deployment, market, seller,
         )
     await market.stop()
     current = await sql.fetchval("TABLE alembic_version")
-    await sql.execute("ALTER TABLE tasks DROP a2a_listing, DROP a2a_context")
+    # The migration gets the tasks as the table that they were, and its result is copied back.
+    await sql.execute("""
+        ALTER VIEW tasks RENAME TO present_tasks;
+        ALTER INDEX tasks_by_a2a_listing RENAME TO present_index;
+        CREATE TABLE tasks AS SELECT id, account_id, idempotency_key FROM present_tasks
+    """)
     await sql.execute("UPDATE alembic_version SET version_num = '0027'")
 
     await set_up_at(deployment.database_url, "0028")
+    await sql.execute("""
+        UPDATE present_tasks SET a2a_listing = tasks.a2a_listing, a2a_context = tasks.a2a_context
+        FROM tasks WHERE tasks.id = present_tasks.id;
+        DROP TABLE tasks;
+        ALTER VIEW present_tasks RENAME TO tasks;
+        ALTER INDEX present_index RENAME TO tasks_by_a2a_listing
+    """)
     await sql.execute("UPDATE alembic_version SET version_num = $1", current)
 
     customer = customer.at(await deployment.start())

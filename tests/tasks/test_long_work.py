@@ -109,9 +109,9 @@ async def test_a_post_that_had_to_wait_for_a_restart_is_not_billed_for_it(
     skip(clock, hours=1)
     await market.stop()
     skip(clock, hours=10)
-    restarted_at = clock.now()
     market = await deployment.start(clock, **FAST_TIMERS)
-    clock.set(restarted_at + timedelta(seconds=2))
+    # The clock ran on during the start, which takes seconds on a busy machine.
+    clock.set(market.inner.long_work._started_at + timedelta(seconds=0.5))
 
     await post(market, call, ok(word_count=3))
 

@@ -164,7 +164,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
     monkeypatch.setattr(Client, "submit", interrupt)
     line = """call a.b --max-price 0.5 --prefer speed=2,cost=0.5 --agent a/b --version 1.10
         --allow a --allow b/c --deny d --max-latency 2 --min-quality 0.9 --no-trials --fact paid
-        --agree 2 --on-failure rollback --deadline 60 --conversation Chat
+        --agree 2 --on-failure rollback --deadline 60 --conversation Chat -m user=ann
         --after task_0197c0de5e7a7d1c8f0b3a9d4e6f2a11
         --check s.max_length=9 --check s.contains=x=y --check s.contains=z"""
     assert "may have started" in piecework(line, exits=130).stderr
@@ -186,6 +186,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
             "on_failure": "rollback",
             "deadline_seconds": 60,
             "conversation": "Chat",
+            "metadata": {"user": "ann"},
             "after": "task_0197c0de5e7a7d1c8f0b3a9d4e6f2a11",
         }
     ]

@@ -108,7 +108,7 @@ async def test_an_account_is_opened_and_credited(market):
 async def test_a_key_is_made_and_revoked(seller):
     key = await data(seller, "keys create spare --scope read")
     assert key["scopes"] == ["read"]
-    assert re.search(f"{key['id']} .* read +- +spare", await says(seller, "keys list"))
+    assert re.search(f"{key['id']} .* read +- +acme +spare", await says(seller, "keys list"))
     await says(seller, f"keys edit {key['id']} --budget 5 --period day --expires 2999-01-01")
     edited = await data(seller, f"keys edit {key['id']} --budget 7")
     assert (edited["budget"]["amount"], edited["budget"]["period"]) == ("7.000000", "day")

@@ -248,10 +248,10 @@ async def test_erasing_waives_the_contest_and_says_so_first(market, seller, cust
 
     async with reading(market, customer) as page:
         await page.open(path := f"/tasks/{task['id']}")
-        assert "Erasing waives your right to contest" in page.text
-        assert "Contest this task" in page.text
+        assert "Erasing waives your right to dispute" in page.text
+        assert "Dispute this task" in page.text
         await page.submit(f"{path}/erase")
-        assert "Contest this task" not in page.text
+        assert "Dispute this task" not in page.text
 
     assert problem(refusal := await contest(customer, task)) == (409, "conflict")
     assert "You erased this task" in refusal.json()["detail"]

@@ -68,7 +68,7 @@ async def test_a_server_killed_at_a_commit_loses_and_repeats_nothing(
 ):
     agent = await seller.sell(extend, **EXTEND)
     doomed = await deployment.spawn(**FAST_TIMERS)
-    point = ("charges", f"NEW.id LIKE '%\\_{step}'") if step else ("tasks", "true")
+    point = ("charge_rows", f"NEW.id LIKE '%\\_{step}'") if step else ("task_rows", "true")
 
     async with pausing(sql, *point) as paused:
         ordering = asyncio.create_task(order_and_lose_the_answer(customer.at(doomed)))
@@ -193,7 +193,7 @@ async def test_a_new_server_takes_no_order_before_it_has_heard_the_agents(
         assert (await customer.at(await deployment.start()).order(wait=0)).status_code == 202
 
 
-@pytest.mark.parametrize("table", ["tasks", "charges"])
+@pytest.mark.parametrize("table", ["task_rows", "charge_rows"])
 async def test_a_commit_that_loses_its_connection_is_repeated(sql, seller, customer, table):
     agent = await seller.sell(ok(word_count=3))
     async with pausing(sql, table, "true") as paused:
@@ -205,8 +205,8 @@ async def test_a_commit_that_loses_its_connection_is_repeated(sql, seller, custo
 async def test_one_bad_row_does_not_fail_its_batch(deployment, sql, market, seller, customer):
     deployment.is_sabotaged = True
     await seller.sell(ok(word_count=3), price="0.01")
-    await sql.execute("ALTER TABLE tasks ADD CHECK (idempotency_key <> 'bad')")
-    async with pausing(sql, "tasks", "NEW.idempotency_key = 'first'") as paused:
+    await sql.execute("ALTER TABLE task_rows ADD CHECK (idempotency_key <> 'bad')")
+    async with pausing(sql, "task_rows", "NEW.idempotency_key = 'first'") as paused:
         orders = [asyncio.create_task(customer.order(key="first"))]
         await paused()
         orders += [asyncio.create_task(customer.order(key=key)) for key in ("a", "bad", "b", "c")]
@@ -225,7 +225,7 @@ async def test_a_task_that_can_never_be_saved_is_given_up_and_frees_its_hold(
 ):
     deployment.is_sabotaged = True
     await seller.sell(ok(word_count=3))
-    await sql.execute("ALTER TABLE attempts ADD CHECK (false)")
+    await sql.execute("ALTER TABLE attempt_rows ADD CHECK (false)")
     task = await customer.task(wait=60)
     assert (task["status"], task["error"]["code"], task["output"]) == (
         "failed",

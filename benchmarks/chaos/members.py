@@ -31,6 +31,7 @@ class Member:
         self.name = log.path.stem
         self.log = log
         self.host = host
+        self.crashes = 0
         self._command, self._options = host.launch(command, options)
         self._is_ready = is_ready
         self._tether = ExitStack()
@@ -40,6 +41,11 @@ class Member:
     @property
     def is_alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    @property
+    def has_crashed(self) -> bool:
+        """It ended, and not by `kill`."""
+        return self._process is not None and self._process.poll() not in (None, -signal.SIGKILL)
 
     async def start(self) -> None:
         async def is_settled() -> bool:
@@ -51,6 +57,14 @@ class Member:
         )
         if not (await comes_true(is_settled) and self.is_alive):
             raise RunFailed(f"{self.name} did not start. {self.log.ending()}")
+
+    async def supervise(self) -> None:
+        """Start it again whenever it crashes, as systemd would."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if self.has_crashed:
+                self.crashes += 1
+                await self.start()
 
     def pause(self) -> None:
         if not (self._process and self.is_alive):

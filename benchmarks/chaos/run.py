@@ -148,9 +148,10 @@ class Run:
         mix = Mix(self._random(f"orders {is_calm}"), self._guests, is_calm=is_calm)
         storm = Storm(self._cluster, self._customers, mix, self._say)
         releases = self._releaser.keep_releasing(is_calm=is_calm)
-        await race(
-            storm.rage(tasks, planned, self._size.clients), releases, self._batcher.keep_ordering()
-        )
+        # PgBouncer 1.18 can crash when a query is cancelled as its server dies.
+        supervisors = [pooler.supervise() for pooler in self._cluster.poolers]
+        load = storm.rage(tasks, planned, self._size.clients)
+        await race(load, releases, self._batcher.keep_ordering(), *supervisors)
         self._told.resumptions += storm.resumptions
         self._dealt += storm.dealt
 
@@ -189,6 +190,9 @@ class Run:
         counts["Recovery"]["starts that waited for the database"] = sum(
             server.log.path.read_bytes().count(b"Waiting for the database")
             for server in cluster.servers
+        )
+        counts["Recovery"]["restarts of a PgBouncer that crashed"] = sum(
+            pooler.crashes for pooler in cluster.poolers
         )
         left_out = [kind.name for kind in faults.KINDS if kind not in self._kinds]
         had_faults = self._size.faults >= len(self._kinds)

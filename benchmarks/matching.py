@@ -2,6 +2,11 @@
 
 A folder has descriptions under `mcp/`, `openapi/` and so on. Each is drafted by the command's dry
 run, so nothing is called. Applied matches are scored against the verdicts in `matching_labels.tsv`.
+Those are model-labelled from names and descriptions, and cover each distinct applied match but
+those of catch-alls. Suggestions are not labelled.
+
+The held-out files are a random half of the OpenAPI files of `sisbell/chatgpt-plugin-store` and the
+tool lists of `docker/mcp-registry`. The rules were tuned on the other half and the test corpus.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""The agent whose behaviour the kits expect, and a proxy that gives the kits an API key."""
+"""The agent whose behaviour the kits expect, and a proxy that gives the kits an API key.
+
+For the A2A kit the proxy also names the skill, passes on the `messageId` by which the kit chooses a
+behaviour, and makes that id unique. `expected.toml` has the reason for each check that fails.
+"""
 
 import asyncio
 import json

@@ -1,6 +1,12 @@
 """The round trip of descriptions through a marketplace: `python -m benchmarks.round_trip FILE...`.
 
-Every call goes to a mock on loopback, whatever servers a file names.
+Every call goes to a mock on loopback, whatever servers a file names. An operation passes if all
+that was ordered arrives, and all of the mock's answer is delivered, even an undeclared property.
+
+openapi-core validates an API's requests against their source, and Werkzeug decodes forms. For
+that, Swagger 2.0 is rewritten as OpenAPI 3, and a `oneOf` that no value fits is read as `anyOf`.
+Other kinds of request are checked by their official SDKs' types, except an actor's. No credential
+is sent, and no parameter nests one structure in another, as OpenAPI does not say how to write it.
 """
 
 import argparse

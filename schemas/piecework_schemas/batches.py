@@ -35,7 +35,13 @@ class BatchRequest(TaskRequest, frozen=True, kw_only=True):
 
     max_price: Annotated[Money | None, _TOTAL] = None
     file: Annotated[
-        Id | None, Meta(description="An upload in CSV, JSON Lines or xlsx. It is read at once.")
+        Id | None,
+        Meta(
+            description="An upload in CSV, JSON Lines or xlsx. Its header is the first row that "
+            "names fields. A comma, a semicolon, a tab or a bar may separate the cells. An empty "
+            "cell gives no value, a list is written as JSON, a formula gives its saved value, and "
+            "a time with no zone is in the account's."
+        ),
     ] = None
     rows: Annotated[
         tuple[dict[str, Any], ...] | None, Meta(description="The rows, in place of a file.")

@@ -82,8 +82,10 @@ class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
     protocol: Annotated[
         Protocol, Meta(description="The other one is tried if the agent does not know this one.")
     ] = "1.0"
-    binding: Binding = "jsonrpc"
-    tenant: Label | None = None
+    binding: Annotated[Binding, Meta(description="`rest` is HTTP+JSON.")] = "jsonrpc"
+    tenant: Annotated[
+        Label | None, Meta(description="Sent with each request, where the card names one.")
+    ] = None
     key_header: KeyHeader | None = None
     streaming: Annotated[
         bool, Meta(description="Whether it sends a task's updates as events. If not, it is polled.")
@@ -141,7 +143,14 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
             "`input`."
         ),
     ] = False
-    max_answer_tokens: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 4_096
+    max_answer_tokens: Annotated[
+        int,
+        Meta(ge=1, le=limits.METER_UNITS),
+        Meta(
+            description="The longest answer. It is shorter if the attempt's allowance of tokens "
+            "leaves less after the prompt."
+        ),
+    ] = 4_096
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
 
     def __post_init__(self) -> None:
@@ -203,12 +212,27 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     """The request that does one capability."""
 
     method: Method = "GET"
-    path: _Path
-    url: Annotated[Url | None, Meta(description="In place of the runtime's.")] = None
+    path: Annotated[
+        _Path,
+        Meta(
+            description="Follows the `url`. `{id}` stands for the input `path.id`. It may end in "
+            "a fixed query."
+        ),
+    ]
+    url: Annotated[
+        Url | None,
+        Meta(description="In place of the runtime's. On another origin it gets no credential."),
+    ] = None
     styles: Annotated[
         dict[str, Style], Meta(description="By place and name, such as `query.ids`.")
     ] = {}
-    content_type: Label = "application/json"
+    content_type: Annotated[
+        Label,
+        Meta(
+            description="The body's media type: JSON, a URL-encoded or multipart form, text, or "
+            "the types that a file may have."
+        ),
+    ] = "application/json"
     requires_body: Annotated[
         bool, Meta(description="Whether an empty object is sent where the input has no `body`.")
     ] = False

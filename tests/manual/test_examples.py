@@ -29,6 +29,7 @@ CUSTOMERS = (
     "docs/batches",
     "docs/labels",
     "docs/schedules",
+    "docs/files",
     "docs/cli",
 )
 SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
@@ -40,8 +41,6 @@ LEFT_OUT = (
     *("piecework up", "piecework login", "piecework doctor"),
     # It needs the home of `up`.
     "piecework backup",
-    # It needs a second marketplace.
-    "piecework import a2a https://other.example",
     # It needs a listing that rivals have outvoted, as in tests/accuracy/test_quarantines.py.
     "piecework quarantines requalify",
 )

@@ -63,7 +63,11 @@ async def list_batch_rows(request: ApiRequest, id: FromPath[str]) -> Page[BatchR
 
 @get("/v1/batches/{id:str}/results", reads=[_FORMAT])
 async def download_batch_results(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
-    """Every row with its result, as a file."""
+    """Every row with its result, as a file.
+
+    CSV and xlsx have the file's own columns and then the outputs. In CSV, a text that a
+    spreadsheet would convert begins with an apostrophe.
+    """
     return cast("Response[bytes]", await results_response(request, id))
 
 

@@ -54,7 +54,10 @@ def _to_web_app(request: Request[Any, Any, Any], error: Exception) -> Response[b
 
 @get("/v1/files/{id:str}/content", granted=True, exception_handlers={Unauthenticated: _to_web_app})
 async def download_file(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
-    """A file's content. A grant reaches the files that its step was given, and its own uploads."""
+    """A file's content, as a sandboxed attachment that a browser does not run.
+
+    A grant reaches the files that its step was given, and its own uploads.
+    """
     return cast("Response[bytes]", await file_response(request, id))
 
 

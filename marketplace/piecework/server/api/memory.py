@@ -39,7 +39,10 @@ async def list_conversations(request: ApiRequest) -> Page[Conversation]:
 
 @delete("/v1/memory/conversations", reads=[_NAME])
 async def erase_conversation(request: ApiRequest) -> None:
-    """Erases a conversation: its tasks, states and notes. The tasks cannot then be contested."""
+    """Erases a conversation: its tasks, states and notes. The tasks cannot then be disputed.
+
+    It is refused while one of its tasks is running, or has an open dispute or a failed undo.
+    """
     if not (name := request.query_params.get("name")):
         raise InvalidRequest("Say which conversation to erase, as in: ?name=order-17")
     await request.market.retention.erase_conversation(request.caller, name)

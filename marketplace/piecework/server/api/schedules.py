@@ -11,7 +11,11 @@ from piecework_schemas.schedules import Schedule, ScheduleChange, ScheduleReques
 
 @post("/v1/schedules", takes=ScheduleRequest)
 async def create_schedule(request: ApiRequest) -> Schedule:
-    """Has a task or a batch ordered on a cron line, with this key and within a budget."""
+    """Has a task or a batch ordered on a cron line, with this key and within a budget.
+
+    The line may use lists, ranges, steps and names, `L` for a month's last day, and `MON#2` for
+    its second Monday. A batch or a goal needs `max_price`, which caps each run.
+    """
     asked = await request.read(ScheduleRequest)
     return await request.market.schedules.create(request.caller, asked)
 

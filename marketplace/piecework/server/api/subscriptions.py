@@ -44,7 +44,11 @@ async def retire_plan(request: ApiRequest, id: FromPath[str]) -> None:
 
 @post("/v1/subscriptions", takes=SubscriptionRequest, also=[200])
 async def create_subscription(request: ApiRequest) -> Response[Subscription]:
-    """Pays for a plan's first month. The plan that one has already answers 200, and is resumed."""
+    """Pays for a plan's first month. The plan that one has already answers 200, and is resumed.
+
+    Months count from the first, so one that starts on 31 January renews on the last day of
+    February and on 31 March. After a failed renewal, they count from the payment that succeeds.
+    """
     asked = await request.read(SubscriptionRequest)
     subscription, is_new = await request.market.subscriptions.subscribe(request.caller, asked.plan)
     return JsonResponse(subscription, 201 if is_new else 200)

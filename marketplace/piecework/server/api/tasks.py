@@ -101,7 +101,10 @@ async def reply_to_task(request: ApiRequest, id: FromPath[str]) -> Response[Task
 
 @get("/v1/traces/{id:str}")
 async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
-    """The input, output, time and outcome of each attempt that the account ordered or made."""
+    """The input, output, time and outcome of each attempt that the account ordered or made.
+
+    An unverified output, and the input of an undo, are shown only to its seller and the operator.
+    """
     return await streamed_response(request.market.traces.json(request.caller, id))
 
 

@@ -183,6 +183,12 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     id: Annotated[
         CapabilityId, Meta(description="Rivals share an id, and with it their inputs and outputs.")
     ]
+    title: Annotated[
+        Title | UnsetType,
+        Meta(
+            description='What pages call it, like "Read a web page". By default, its id in words.'
+        ),
+    ] = UNSET
     description: Prose
     use_when: Annotated[Prose | None, Meta(description="When to choose it.")] = None
     not_for: Annotated[Prose | None, Meta(description="When not to.")] = None

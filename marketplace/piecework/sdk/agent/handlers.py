@@ -37,6 +37,7 @@ class CapabilityOptions(TypedDict, total=False):
     """A capability's keys in a manifest. A `price` that is one amount is the base fee."""
 
     price: Required[str | Decimal | Money | Price | Mapping[str, Any]]
+    title: str
     description: str
     use_when: str
     not_for: str

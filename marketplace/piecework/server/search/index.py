@@ -64,7 +64,8 @@ class SearchEntry(Struct, frozen=True, gc=False):
     def terms(self) -> tuple[set[str], set[str], set[str]]:
         """Its terms, grouped as in `PROMINENCE`. Each is only in the group that counts most."""
         capability, shown = self.offer.capability, self.version.listing.presentation
-        named = set(terms_in(f"{capability.id} {self.offer.listing} {shown.title or ''}"))
+        names = (capability.id, capability.title or "", self.offer.listing, shown.title or "")
+        named = set(terms_in(" ".join(names)))
         described = terms_in(f"{capability.description} {capability.use_when or ''}")
         leading = set(described[:_LEADING_TERMS]) - named
         others = (self.field_names, self.version.manifest.description, *shown.categories)

@@ -13,6 +13,7 @@ from piecework.server.db.pagination import PageRequest
 from piecework.server.http.request import ApiRequest
 from piecework.server.web.cookies import CookieJar
 from piecework.server.web.forms import Form, RejectedForm, parse_form
+from piecework.server.web.titles import Titles
 from piecework_metering.statements.periods import day_at
 from piecework_schemas.errors import TryLater, Unauthenticated
 
@@ -26,6 +27,10 @@ class WebRequest(ApiRequest):
     def cookie_jar(self) -> CookieJar:
         """A form that is shown again has the jar of its POST, which may have just signed in."""
         return self.scope["state"].get("cookie_jar") or CookieJar(self, self.origin)
+
+    @cached_property
+    def titles(self) -> Titles:
+        return Titles(self.market.catalog, self.user)
 
     @property
     def current_session(self) -> Session:

@@ -38,6 +38,7 @@ async def render_page(
         status,
         note=request.cookie_jar.take_flash(),
         wallet_balance=balance,
+        may_sign_up=not request.user and await request.market.sign_in.is_sign_up_open(),
         is_consent_due=request.user and await request.market.site.is_consent_due(request.user),
         **values,
     )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from functools import cache
 from secrets import token_hex
@@ -21,8 +21,10 @@ from piecework.server.web.charts import chart_of
 from piecework.server.web.csrf import csrf_token
 from piecework.server.web.forms import in_page_words
 from piecework.server.web.health import ListingHealth, health_of
+from piecework.server.web.titles import in_words, own_title, title_from
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
+from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.presentation import CATEGORIES
 
@@ -61,6 +63,24 @@ def _in_page_words(context: Context, said: Any) -> Markup:
 def _health(context: Context, listing: str, capability: str = "") -> ListingHealth:
     market = context["request"].market
     return health_of(market, market.catalog.named(listing), capability)
+
+
+@pass_context
+def _capability_title(context: Context, capability: Capability | str) -> str:
+    """Takes one listing's capability, or an id that several may share."""
+    if isinstance(capability, Capability):
+        return own_title(capability)
+    return str(context["request"].titles.of_capability(capability))
+
+
+@pass_context
+def _listing_title(context: Context, name: str) -> str:
+    return str(context["request"].titles.of_listing(name))
+
+
+@pass_context
+def _workflow_title(context: Context, capability_ids: Sequence[str]) -> str:
+    return str(context["request"].titles.of_workflow(capability_ids))
 
 
 def _with_column_labels(rows: Markup, headings: list[str]) -> Markup:
@@ -116,6 +136,11 @@ def _with_contact(context: Context, text: str) -> Markup:
 _FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
     "health": _health,
+    "capability_title": _capability_title,
+    "listing_title": _listing_title,
+    "workflow_title": _workflow_title,
+    "field_title": title_from,
+    "in_words": in_words,
     "in_page_words": _in_page_words,
     "with_column_labels": _with_column_labels,
     "typed_amount": lambda amount: str(Money(amount)).rstrip("0").rstrip("."),

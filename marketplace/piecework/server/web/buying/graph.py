@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.tasks.views import runs_of
+from piecework.server.web.titles import Titles
 from piecework_schemas.quotes import Quote, QuotedStep
 
 _MOST_ROWS = 5
@@ -47,10 +48,8 @@ class Node(Struct, frozen=True, kw_only=True):
     runs: list[str] = []
 
     @property
-    def title(self) -> str:
-        """The step's name, or its capability if the name is the default one."""
-        is_default = self.name == self.capability.replace(".", "-")
-        return self.capability if is_default else self.name
+    def has_own_name(self) -> bool:
+        return self.name != self.capability.replace(".", "-")
 
 
 def nodes_of_quote(quote: Quote) -> list[Node]:
@@ -143,7 +142,7 @@ class Graph(Struct, frozen=True):
         return self.titles[name] + bracket + item
 
 
-def lay_out(nodes: list[Node]) -> Graph:
+def lay_out(nodes: list[Node], titles: Titles) -> Graph:
     """`nodes` must be in topological order."""
     columns = _in_columns(nodes)
     height = max(map(_height_of, columns)) + 2 * _MARGIN
@@ -152,8 +151,10 @@ def lay_out(nodes: list[Node]) -> Graph:
     cells = [cell for column in columns for cell in column]
     edges = [_edge(source, cell) for cell in cells for source in cell.sources]
     boxes = [cell for cell in cells if cell.node]
-    titles = {node.name: node.title for node in nodes}
-    return Graph(boxes, edges, titles, len(columns), columns[-1][0].right + _MARGIN, height)
+    named = {
+        n.name: n.name if n.has_own_name else titles.of_capability(n.capability) for n in nodes
+    }
+    return Graph(boxes, edges, named, len(columns), columns[-1][0].right + _MARGIN, height)
 
 
 def _in_columns(nodes: list[Node]) -> list[list[Cell]]:

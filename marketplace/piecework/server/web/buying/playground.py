@@ -57,7 +57,7 @@ async def quote_page(request: WebRequest, id: str) -> View:
         is_subscribed=await request.market.subscriptions.covers_any(
             request.caller, (step.agent for step in quoted.quote.steps)
         ),
-        graph=lay_out(graph.nodes_of_quote(quoted.quote)),
+        graph=lay_out(graph.nodes_of_quote(quoted.quote), request.titles),
         input=await results.values_of(
             request,
             quoted.request.input,

@@ -104,7 +104,7 @@ async def task_page(request: WebRequest, id: str) -> View:
         receipt=receipt,
         is_own=is_own,
         progress=_progress(state),
-        graph=lay_out(graph.nodes_of_task(state)),
+        graph=lay_out(graph.nodes_of_task(state), request.titles),
         timeline=timeline(state),
         input=await results.values_of(
             request,

@@ -193,7 +193,16 @@ class RunLine(Struct, frozen=True, kw_only=True):
     frozen: Annotated[Money, Meta(description="What a quarantine keeps out of it.")] = field(
         default_factory=Money
     )
-    skipped: Obstacle | None = None
+    skipped: Annotated[
+        Obstacle | None,
+        Meta(
+            description="Why the seller is not paid. `under_way`: an earlier payout is pending. "
+            "`already_paid`: the schedule has paid them in this period. `not_onboarded`: their "
+            "account at Stripe is not active. `status_unknown`: Stripe did not answer. "
+            "`unbooked_transfer`: Stripe has sent them a payout that the books lack. "
+            "`balance_short`: the operator's balance at Stripe is too low."
+        ),
+    ] = None
     payout: Payout | None = None
 
 

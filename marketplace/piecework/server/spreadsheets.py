@@ -12,6 +12,8 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterable, Sequence
 from xml.sax.saxutils import escape
 
+from piecework_schemas import wire
+
 Cell = str | int | float | None
 _Rows = Sequence[Sequence[Cell]]
 
@@ -54,6 +56,12 @@ def as_text(text: str | None) -> str:
     if _INNER_FORMULA.search(text):
         text = _INNER_FORMULA.sub(r"\1'", text)
     return f"'{text}" if _CONVERTIBLE.match(text) else text
+
+
+def as_json_text(value: object) -> str:
+    """A list or an object, for a cell. An escaped semicolon cannot begin a formula, and unlike the
+    apostrophe that `as_text` adds, it leaves the value as it was."""
+    return wire.encode(value).decode().replace(";", r"\u003b")
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> str:

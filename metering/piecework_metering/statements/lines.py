@@ -70,6 +70,7 @@ _OTHERS = """
     AND {rest} {order} LIMIT :limit
 """
 #: One extra charge is read, because the previous page may have had all entries of the first.
+#: A wallet has two entries for most charges, so the limit on `sides` saves reading half of them.
 _PAGE = f"""
     WITH {sums.LAST_STATEMENT}, {sums.fresh(before="(SELECT ends_at FROM last)")},
     {sums.LATE}, charged AS (
@@ -84,11 +85,11 @@ _PAGE = f"""
         SELECT * FROM (
             SELECT kind, reference, amount, posted_at, true AS late, {_NO_CHARGE}
             FROM late WHERE number = :number
-            UNION ALL
-            SELECT kind, reference, amount, posted_at, false, {", ".join(_OF_CHARGE)}
-            FROM ({sums.sides_of_charges("charged", *_OF_CHARGE)}) AS sides
-            WHERE owner_id = :owner_id AND book = :book
             UNION ALL (
+                SELECT kind, reference, amount, posted_at, false, {", ".join(_OF_CHARGE)}
+                FROM ({sums.sides_of_charges("charged", *_OF_CHARGE)}) AS sides
+                WHERE owner_id = :owner_id AND book = :book AND {{rest}} {{order}} LIMIT :limit
+            ) UNION ALL (
                 SELECT kind, reference, -amount, posted_at, false, {_NO_CHARGE} FROM entries
                 WHERE from_owner = :owner_id AND from_book = :book AND {_OTHERS}
             ) UNION ALL (

@@ -28,8 +28,8 @@ _MONTH = re.compile(r"2\d{3}-(0[1-9]|1[0-2])", re.ASCII)
 _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
 
 Word = TypeVar("Word", bound=str)
-#: A batch is read and encoded on the event loop, so a large one would delay paid calls.
-_LINES_AT_ONCE = 2_000
+#: A batch is decoded on the event loop, so a large one would delay paid calls.
+_LINES_AT_ONCE = 4_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(\d{1,17})\.(\w+)\.(.+)", re.ASCII)

@@ -1,4 +1,7 @@
-"""The JavaScript and TypeScript examples of docs/clients.md, run as they are written."""
+"""The clients in docs/clients.md and docs/gateways.md, run as they are written."""
+
+import ast
+import asyncio
 
 import pytest
 
@@ -39,4 +42,17 @@ async def test_the_ai_sdk_and_the_a2a_sdk_buy(run, customer):
 
     assert (generated, sent) == ('{"word_count":3}', "{ word_count: 3 } 0.100000")
     assert (streamed[0], streamed[-2:]) == ("task", ["artifactUpdate", "statusUpdate"])
+    assert await spent(customer) == 0.30
+
+
+async def test_the_python_clients_buy_through_each_gateway(seller, customer, capsys):
+    await seller.sell(count_words, name="word-counter")
+    login = {"url": customer.market.url, "key": customer.key}
+    mcp, a2a, openai = (text for _, text in examples(ROOT / "docs/gateways.md"))
+
+    for text in (mcp, a2a):
+        await eval(compile(text, "gateways.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {**login})
+    await asyncio.to_thread(exec, openai, login)
+
+    assert "{'word_count': 2}" in capsys.readouterr().out
     assert await spent(customer) == 0.30

@@ -118,7 +118,21 @@ class _DialogueState(Struct):
 
 
 class Dialogue:
-    """The last of `derived` is the offer. Only a plain confirmation of its read-back runs `act`."""
+    """Collects slots, makes an offer from them, and acts once the customer plainly confirms it.
+
+    `slots` maps each slot to the earlier slots that it depends on, and a change to one of those
+    empties it. `derived` are functions whose parameters are named for slots or earlier functions.
+    Each gives the value of its own name, or None while it cannot. The last gives the offer.
+
+    `parse(message, stage, values, context)` gives a `Heard`, and `respond(turn, context)` the
+    reply. `read_back(offer, context)` gives the words that ask for a confirmation.
+    `act(offer, key, context)` does the work. If it raises, the read-back stays open.
+
+    The stages are "greeting", "collecting", "offered", "confirming" and "done". The intent
+    "proceed" moves an offer on to its read-back, "decline" moves it back, and "restart" empties the
+    slots. Values are stored as JSON in `context.state["dialogue"]`, so a `Decimal` comes back as a
+    string.
+    """
 
     def __init__(
         self,

@@ -61,6 +61,8 @@ class Loop:
 
     `routes` are tried on each message before the model is. The first pattern that is found opens
     its group, or calls its skill with the pattern's named groups as arguments.
+
+    A conversation's history is kept in `context.state["loop"]`. The other keys are the seller's.
     """
 
     def __init__(
@@ -80,7 +82,15 @@ class Loop:
         return tuple(self._toolbox.skills.values())
 
     async def run(self, message: str, context: Context) -> str:
-        """The reply to the customer. Where there is none, this raises `AgentError`."""
+        """The reply to the customer. Where there is none, this raises `AgentError`.
+
+        Its code is "needs_human" if no model is set, a change is unconfirmed, or the loop stalls:
+        after 15 steps, at a fourth identical call, or after 3 rounds with nothing new. It is
+        "allowance_spent" if the time or the tokens run out, and "model_failed" if a request fails.
+
+        In a conversation, a question for the customer is returned as the reply. Outside one the
+        task waits for an answer, unless the run has already made a change or a hire.
+        """
         if not (model := self._model or Model.configured()):
             raise AgentError(NEEDS_HUMAN, _NO_MODEL)
         if not message.strip() or len(message) > limits.LOOP_MESSAGE_CHARS:

@@ -44,6 +44,9 @@ class Model:
     """Each request keeps within the attempt's deadline, and counts on its `tokens` meter.
 
     A request that gives nothing of use raises `ModelError`.
+
+    A request is not sent unless its estimated size fits what is left of the meter. Tokens beyond
+    the meter's cap are the seller's cost. For an endpoint that ignores tools, give `tools=False`.
     """
 
     def __init__(

@@ -12,7 +12,13 @@ UNCONFIRMED = "unconfirmed"
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """A skill's outcome. A skill returns one itself to give a `message` or an `as_of`."""
+    """A skill's outcome. A skill returns one itself to give a `message` or an `as_of`.
+
+    An error's `code` is that of a `SkillError`, or one of these. With "invalid_arguments",
+    "missing_argument", "allowance_spent" and "circuit_open", the skill did not run. With "timeout"
+    it ran out of time, and with "failed" it raised an exception, which the model is not shown.
+    "unconfirmed" means that its `verify` rule failed, or that it has one and did not finish.
+    """
 
     status: Literal["ok", "error"] = "ok"
     data: Any = None

@@ -135,6 +135,15 @@ def skill(
 
     A skill that changes state has `verify(arguments, data, context)`, a rule that says afterwards
     whether the change is there.
+
+    `timeout_seconds` covers the function and its rule. A plain `def` is then abandoned, but not
+    stopped. Each call that runs counts as one tool call.
+
+    `name` and `description` replace the function's own, and `use_when` and `not_for` help the model
+    to choose. The model sees about `result_chars` characters of a result. `group` is needed in a
+    loop of more than 20 skills. `asks` gives a question for each parameter that must not be
+    guessed. Use it for values that are copied, such as a card's number, and not for those that the
+    model rewrites, such as a date.
     """
 
     def make(function: Function) -> Skill:

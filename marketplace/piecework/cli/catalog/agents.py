@@ -105,6 +105,10 @@ def show(listing: str, as_json: bool) -> None:
 def versions(listing: str, limit: int | None, as_json: bool) -> None:
     """List every version that a listing has had, with its state and its share of the tasks.
 
+    A version that is `waiting` is not ready yet, and one on `standby` gets the steps that the
+    serving one fails. One that is `earlier`, `failed` or `rolled_back` gets only tasks that name
+    it, and one that is `retired` gets none.
+
     \b
     Examples:
       piecework agents versions acme/page-reader

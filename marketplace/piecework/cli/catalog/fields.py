@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
-_digest_option = click.option("--digest", help="That of the definition which you read.")
+_digest_option = click.option(
+    "--digest", help="Refuse if the definition no longer has this digest."
+)
 
 
 @click.group()
@@ -94,6 +96,8 @@ def propose(
     as_json: bool,
 ) -> None:
     """Propose a field. It can be used once the operator approves it.
+
+    A proposal reserves its name, but not its aliases, for 14 days.
 
     \b
     Examples:
@@ -282,6 +286,9 @@ def merge(name: str, digest: str | None, as_json: bool, **merger: str | None) ->
 def deprecate(name: str, as_json: bool, **deprecation: str | None) -> None:
     """Make a field an alias of an equivalent one, as the operator.
 
+    This cannot be undone. The two must have the same unit and schema, and no current capability may
+    use both. Outputs then have the value under both names.
+
     \b
     Examples:
       piecework fields deprecate headline --replaced-by page_title
@@ -327,6 +334,9 @@ def import_fields(file: str, dry_run: bool, as_json: bool) -> None:
     """Import a file of fields, all or nothing, as the operator.
 
     FILE is YAML, JSON or TOML: a list of fields, or the same under `fields`.
+
+    A new field is approved at once. A known field takes the file's description and gains its
+    aliases.
 
     \b
     Examples:

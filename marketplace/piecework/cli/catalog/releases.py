@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 def rollback(listing: str, version: str | None, as_json: bool) -> None:
     """Give a listing's tasks back to its previous version, or to VERSION.
 
+    Start that version first. This is refused if it is not running while the serving one is.
+
     \b
     Examples:
       piecework agents rollback page-reader

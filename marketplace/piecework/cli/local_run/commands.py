@@ -72,6 +72,8 @@ def test(
     if the agent has only one. With only a file, this runs the examples in the agent's manifest.
     No money moves, but the agent really runs.
 
+    It makes one attempt, with no retry, rival or judge, and exits with 3 unless that is verified.
+
     \b
     Examples:
       piecework test agent.py text.count_words text="one two three"
@@ -119,6 +121,10 @@ def eval(
 
     It reports completion, steps, rework, wrong-skill calls and tokens. It fails if a case is not
     completed or, with --against, only if one that was completed no longer is.
+
+    Rework counts decisions that failed, and calls that repeat one that had succeeded. A wrong-skill
+    call is one that the case's `skills` does not list. In a file field, "@PATH" names a file in
+    the cases' folder.
 
     \b
     Examples:

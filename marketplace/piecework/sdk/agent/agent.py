@@ -81,6 +81,11 @@ class Agent:
         Its parameters are its inputs, optional where they have a default, and its docstring is the
         description. Its result's type gives the outputs, and type hints give the fields' schemas.
         A plain `def` runs in a thread.
+
+        An input that its annotation refuses fails the call with "invalid_input". A part of the
+        result is optional if it has a default or may be None, and is left out when it is None. A
+        name such as `windSpeed` becomes the field `wind_speed`. For what a hint cannot say, such as
+        a file, give `fields` as in a manifest.
         """
 
         def offer(function: F) -> F:
@@ -111,7 +116,8 @@ class Agent:
 
         Its tokens and tool calls are counted, and it is stopped at the attempt's allowance.
         `returns` is its result's type, where the framework does not say. `options` go to the
-        framework's own call.
+        framework's own call, and all calls share them. `tools` chooses among a FastMCP server's.
+        With `streaming=False`, the answer is sent whole.
         """
         try:
             offers = {

@@ -32,7 +32,16 @@ CUSTOMERS = (
     "docs/files",
     "docs/cli",
 )
-SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
+SELLERS = (
+    "docs/selling",
+    "docs/accuracy",
+    "docs/releases",
+    "docs/adapters",
+    "docs/streaming",
+    "docs/catalog",
+    "docs/answer-keys",
+    "docs/manifests",
+)
 OPERATORS = ("docs/operating", "docs/site", "docs/money", "docs/dictionary")
 
 LEFT_OUT = (
@@ -86,7 +95,7 @@ def preparations(market):
 
     return {
         "piecework quarantines list": lambda _: rule("impose bob/word-counter"),
-        "piecework agents rollback word-counter": release_and_upgrade,
+        "piecework agents versions word-counter": release_and_upgrade,
         "piecework quarantines queue": quarantine_acme,
         "piecework fields common": declare_alike,
     }

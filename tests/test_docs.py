@@ -5,25 +5,20 @@ import tomllib
 from decimal import Decimal
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from piecework.cli.main import main
-from piecework.sdk.client.saved_login import DEFAULT_URL
-from piecework.server.settings import Settings, variable_of
+from piecework.cli.doctor.variables import known_variables
+from piecework.server.web.manual.pages import COMMITTED, generated, pages, source
 from piecework_metering.rating import Usage, allowance, platform_cut, rate
 from piecework_schemas import limits
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
-from piecework_schemas.shared_settings import SharedSettings, as_texts
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-README = ROOT / "README.md"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 SOURCE_FOLDERS = ("adapters", "benchmarks", "marketplace", "metering", "routing", "schemas")
-UNITS = {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}
 #: A docstring's placeholder, what `up` hands to its own child, and what only the tests read.
 NOT_SETTINGS = {"PIECEWORK_NAME", "PIECEWORK_EXAMPLE_KEYS", "PIECEWORK_TEST_FILES"}
 
@@ -43,7 +38,11 @@ def read(path):
 
 
 def prose(page):
-    return re.sub(r"^```.*?^```", "", read(page), flags=re.MULTILINE | re.DOTALL)
+    """With what the server adds to it."""
+    known = pages().get(page.stem.lower())
+    return re.sub(
+        r"^```.*?^```", "", source(known) if known else read(page), flags=re.MULTILINE | re.DOTALL
+    )
 
 
 def rows(page, first_cell):
@@ -77,54 +76,29 @@ def resolves(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-def documented_defaults():
-    return {name: default for name, default, _ in rows(DOCS / "settings.md", r"PIECEWORK_\w+")}
+def listed(page):
+    """The names that open the items of a generated page."""
+    labels = re.findall(r"^- (.*?[`)]): ", read(DOCS / page), re.MULTILINE)
+    return sorted(re.findall(r"(?<!\()`([A-Z][A-Z\d_]+)`", " ".join(labels)))
 
 
-def as_written(field):
-    if field.required:
-        return "required"
-    if field.default is None:
-        return "none"
-    return str(int(field.default) if isinstance(field.default, bool) else field.default)
+@pytest.mark.parametrize("name", COMMITTED)
+def test_a_generated_page_is_current(name):
+    assert read(DOCS / f"{name}.md") == generated(name), (
+        "Run: python -m piecework.server.web.manual"
+    )
 
 
-def number(text):
-    digits, _, unit = text.partition(" ")
-    return int(digits.replace(",", "")) * UNITS[unit]
+def test_every_setting_and_every_variable_that_is_named_anywhere_is_listed():
+    assert listed("settings.md") == sorted(known_variables())
+    assert named_in([*sources(), *PAGES], r"PIECEWORK_[A-Z_]+") - NOT_SETTINGS <= known_variables()
+    assert "`PIECEWORK_TAKE_PERCENT` (`15`)" in read(DOCS / "settings.md")
 
 
-def test_every_setting_is_listed_with_its_default():
-    fields = msgspec.structs.fields(Settings)
-    of_the_server = {f"PIECEWORK_{field.name.upper()}": as_written(field) for field in fields}
-    of_the_server |= {variable_of(name): text for name, text in as_texts(SharedSettings()).items()}
-    serve = main.get_command(None, "serve")
-    of_the_command = {
-        "PIECEWORK_HOME": next(option.default for option in serve.params if option.name == "home"),
-        "PIECEWORK_OPERATOR_KEY": "generated",
-        "PIECEWORK_CACHE": "~/.cache/piecework",
-        "PIECEWORK_URL": DEFAULT_URL,
-        "PIECEWORK_API_KEY": "none",
-        "PIECEWORK_OPERATIONS_ROOT": "none",
-        "PIECEWORK_AGENT_MODEL": "none",
-        "PIECEWORK_AGENT_MODEL_URL": "none",
-        "PIECEWORK_AGENT_MODEL_KEY": "none",
-        "PIECEWORK_AGENT_MODEL_TOOLS": "1",
-    }
-    assert documented_defaults() == of_the_server | of_the_command
-
-
-def test_every_variable_that_is_named_anywhere_is_a_listed_setting():
-    named = named_in([*sources(), *PAGES], r"PIECEWORK_[A-Z_]+")
-    assert named - NOT_SETTINGS == documented_defaults().keys()
-
-
-def test_every_limit_is_listed_with_its_value():
-    listed = [
-        (name, number(value)) for name, value, _, _ in rows(DOCS / "limits.md", r"[A-Z][A-Z\d_]+")
-    ]
+def test_every_limit_is_listed():
     names = {name for name in vars(limits) if name.isupper()} - {"KIB", "MIB"}
-    assert sorted(listed) == sorted((name, getattr(limits, name)) for name in names)
+    assert listed("limits.md") == sorted(names)
+    assert "`TEXT_FILE_BYTES` (10 MiB)" in read(DOCS / "limits.md")
 
 
 def test_the_worked_charges_are_what_rating_gives():
@@ -171,6 +145,6 @@ def test_the_architecture_draws_the_layers_that_are_enforced():
     assert [row.partition("  ")[0] for row in drawn.splitlines()] == enforced
 
 
-def test_every_page_is_in_the_readmes_table():
-    listed = re.findall(r"\(docs/([\w-]+\.md)\)", read(README).partition("## Manual")[2])
-    assert {page.name for page in DOCS.glob("*.md")} == set(listed)
+def test_every_page_is_in_the_index():
+    indexed = {ROOT / page.file for page in pages().values()}
+    assert indexed == set(PAGES)

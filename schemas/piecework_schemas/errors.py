@@ -6,41 +6,52 @@ from typing import ClassVar
 
 
 class PieceworkError(Exception):
-    """The root of all errors. `detail` names the cause and the way out."""
+    """The root of all errors. `detail` names the cause and the way out.
+
+    Its own code means that the marketplace failed. The operator's log has the cause.
+    """
 
     code: ClassVar[str] = "internal_error"
 
     def __init__(self, detail: str) -> None:
         super().__init__(detail)
         self.detail = detail
+        #: Where the manual explains the code, if a marketplace sent the error.
+        self.help_url: str | None = None
 
 
 class InvalidRequest(PieceworkError):
-    """The request is malformed."""
+    """The request is malformed. `detail` names the part to correct."""
 
     code = "invalid_request"
 
 
 class Unauthenticated(PieceworkError):
-    """The API key is missing, unknown or revoked."""
+    """The API key is missing, unknown, expired or revoked.
+
+    Send one as `Authorization: Bearer KEY`, or save one with `piecework login`.
+    """
 
     code = "unauthenticated"
 
 
 class InsufficientFunds(PieceworkError):
-    """The wallet cannot cover the task's ceiling."""
+    """The wallet cannot cover the task's ceiling. Top it up, or lower `max_price`."""
 
     code = "insufficient_funds"
 
 
 class BudgetExceeded(PieceworkError):
-    """What is left of a key's or a label's budget cannot cover the task's ceiling."""
+    """What is left of a key's or a label's budget cannot cover the task's ceiling.
+
+    Raise the budget, lower `max_price`, or wait for the budget's next period.
+    """
 
     code = "budget_exceeded"
 
 
 class Forbidden(PieceworkError):
-    """The key lacks the scope or the role for this."""
+    """The key lacks the scope or the role for this. `piecework keys current` shows its scopes."""
 
     code = "forbidden"
 
@@ -58,7 +69,7 @@ class Conflict(PieceworkError):
 
 
 class IdempotencyConflict(Conflict):
-    """The idempotency key was used for a different request."""
+    """The idempotency key was used for a different request. Give each request its own."""
 
     code = "idempotency_conflict"
 
@@ -70,55 +81,73 @@ class AttemptEnded(Conflict):
 
 
 class VersionExists(Conflict):
-    """That version was published with different content, and versions never change."""
+    """That version was published with different content. Publish it under a new number."""
 
     code = "version_exists"
 
 
 class QuoteStale(Conflict):
-    """Something that the quote relied on has changed, or it was already accepted."""
+    """Something that the quote relied on has changed, or it was already accepted.
+
+    Ask for a new quote.
+    """
 
     code = "quote_stale"
 
 
 class QuoteExpired(Conflict):
-    """The quote is too old to accept."""
+    """The quote is too old to accept. `piecework quotes renew` makes a new one."""
 
     code = "quote_expired"
 
 
 class TooLarge(PieceworkError):
-    """Something is past its stated limit of size."""
+    """Something is past its limit of size or number. `detail` names the limit."""
 
     code = "too_large"
 
 
 class InvalidInput(PieceworkError):
-    """A task's input does not fit the dictionary or the capability."""
+    """A task's input does not fit the dictionary or the capability.
+
+    `piecework capabilities show` lists the fields that a capability takes.
+    """
 
     code = "invalid_input"
 
 
 class InvalidManifest(PieceworkError):
-    """A manifest is malformed, or does not fit the dictionary or the catalog."""
+    """A manifest is malformed, or does not fit the dictionary or the catalog.
+
+    `piecework check` names its problems without publishing it.
+    """
 
     code = "invalid_manifest"
 
 
 class NoPlan(PieceworkError):
-    """No workflow leads from the input to what was asked for."""
+    """No workflow leads from the input to what was asked for.
+
+    Give more input, or look for a capability with `piecework search`.
+    """
 
     code = "no_plan"
 
 
 class PriceAboveCap(PieceworkError):
-    """Even the cheapest agents' minimum or usual bills exceed `max_price`."""
+    """Even the cheapest agents' minimum or usual bills exceed `max_price`.
+
+    A quote is free, and shows what the task would cost.
+    """
 
     code = "price_above_cap"
 
 
 class TryLater(PieceworkError):
-    """The same request may succeed after `retry_after_seconds`."""
+    """The marketplace is overloaded, or its database, model or judge is away.
+
+    The same request may succeed after `Retry-After`, which is `retry_after_seconds` in Python.
+    """
 
     code = "unavailable"
 
@@ -128,13 +157,13 @@ class TryLater(PieceworkError):
 
 
 class RateLimited(TryLater):
-    """The key or account has sent more than its limit allows."""
+    """The key or account has sent more than its limit allows. Wait for `Retry-After`."""
 
     code = "rate_limited"
 
 
 class NoAgentAvailable(TryLater):
-    """The capability exists, but none of its agents can take work now."""
+    """The capability exists, but none of its agents can take work now. Wait for `Retry-After`."""
 
     code = "no_agent_available"
 

@@ -57,7 +57,8 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
         Decimal, _about("The share of the operator's revenue up to which the judge takes samples.")
     ] = Decimal(33)
     retention_days: Annotated[
-        _RetentionDays, _about("How long a finished task keeps its data. 0 is for ever.")
+        _RetentionDays,
+        _about("How long a finished task keeps its data, though at least 14 days. 0 is for ever."),
     ] = 30
     require_second_factor: Annotated[
         SecondFactorRule, _about("Who must use two-factor authentication in the web app.")

@@ -45,7 +45,7 @@ def has(report, *patterns):
 
 def test_it_knows_every_documented_variable():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert set(re.findall(r"^\| `(PIECEWORK_\w+)`", page, re.MULTILINE)) <= known_variables()
+    assert set(re.findall(r"`(PIECEWORK_\w+)`", page)) == known_variables()
 
 
 async def test_a_clients_key_scopes_and_way_to_nats(deployment, seller):

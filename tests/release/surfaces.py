@@ -22,27 +22,26 @@ import piecework
 import piecework.kit
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.main import main
-from piecework.sdk.client.requests import TaskOptions
 from piecework.server import app
 from piecework.server.bus.subjects import Address
 from piecework.server.http import openapi
 from piecework.server.settings import Settings
+from piecework.server.web.manual.pages import pages, source
+from piecework.server.web.manual.python_names import MADE_FOR_YOU, hints, is_ours
 from piecework_schemas import errors, messages
 from piecework_schemas.manifests import Manifest
 
 PROMISES = Path(__file__).parent / "promises"
-ROOT = Path(__file__).parents[2]
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__")
-#: Their constructors are private.
-MADE_FOR_YOU = ("Context", "Skill", "Toolkit", "Turn")
 TO_AGENTS = ("Assignment", "Credentials", "Acknowledge", "Cancel", "Hired")
 FROM_AGENTS = ("CredentialsRequest", "Heartbeat", "Success", "Failure", "Inquiry", "Hire")
 
 
 @cache
 def _names_in_manual():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    text = "\n".join(page.read_text("utf-8") for page in pages)
+    """The pages that the server generates count too."""
+    shown = (page for page in pages().values() if page.file.startswith(("README", "docs/")))
+    text = "\n".join(map(source, shown))
     code = " ".join(re.findall(r"^```.*?^```|`[^`\n]+`", text, re.MULTILINE | re.DOTALL))
     paths = map(_without_placeholders, re.findall(r"/[\w/{}.-]+", code))
     return {*re.findall(r"\w+", code), *re.findall(r"[\w-]+", code), *paths}
@@ -89,7 +88,7 @@ def _class(name, cls, reached, shown):
 
 
 def _members(name, cls, reached, shown):
-    if _is_ours(cls.__init__) and not dataclasses.is_dataclass(cls):
+    if is_ours(cls.__init__) and not dataclasses.is_dataclass(cls):
         assigned = re.findall(r"self\.([a-z]\w*)(?::| =)", inspect.getsource(cls.__init__))
         yield from (f"{name}.{attribute}" for attribute in assigned if shown(attribute))
         if name not in MADE_FOR_YOU:
@@ -100,7 +99,7 @@ def _members(name, cls, reached, shown):
         if isinstance(member, property | cached_property):
             yield f"{name}.{key}"
             reached += _returned(getattr(member, "fget", None) or member.func)
-        elif _is_ours(function := getattr(member, "__func__", member)) and callable(function):
+        elif is_ours(function := getattr(member, "__func__", member)) and callable(function):
             yield from _function(f"{name}.{key}", function, reached, shown)
 
 
@@ -111,12 +110,11 @@ def _function(name, function, reached, shown):
     required = [p.name for p in given if p.default is p.empty and "VAR" not in p.kind.name]
     is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
     yield f"{name}({', '.join(required)}){' is async' if is_async else ''}"
-    hints = _hints(function)
     for place, parameter in enumerate(given, 1):
         if parameter.kind is parameter.VAR_POSITIONAL:
             yield f"{name} takes any number of arguments"
         elif parameter.kind is parameter.VAR_KEYWORD:
-            unpacked = typing.get_args(hints.get(parameter.name))
+            unpacked = typing.get_args(hints(function).get(parameter.name))
             is_listed = unpacked and typing.is_typeddict(unpacked[0])
             for key in filter(shown, unpacked[0].__annotations__) if is_listed else ["any keyword"]:
                 yield f"{name} takes {key}"
@@ -127,23 +125,14 @@ def _function(name, function, reached, shown):
     reached += _returned(function)
 
 
-def _hints(function):
-    """Some modules import `TaskOptions` only for the type checker."""
-    return typing.get_type_hints(function, localns={"TaskOptions": TaskOptions})
-
-
 def _returned(function):
-    return _ours_within(_hints(function).get("return"))
+    return _ours_within(hints(function).get("return"))
 
 
 def _ours_within(kind):
     origin = typing.get_origin(kind) or kind
-    found = [origin] if inspect.isclass(origin) and _is_ours(origin) else []
+    found = [origin] if inspect.isclass(origin) and is_ours(origin) else []
     return found + [each for inner in typing.get_args(kind) for each in _ours_within(inner)]
-
-
-def _is_ours(thing):
-    return str(getattr(thing, "__module__", "")).startswith("piecework")
 
 
 def command_line(shown):

@@ -25,6 +25,8 @@ BROUGHT_BY_THE_SELLER = {
     "piecework/sdk/frameworks/openai_agents.py": {"agents"},
     "piecework/sdk/frameworks/pydantic_ai.py": {"pydantic_ai"},
 }
+PRINT_MANUAL = """from piecework.server.web.manual.pages import pages, source
+print(*map(source, pages().values()))"""
 
 
 def run(*command, cwd):
@@ -93,7 +95,8 @@ def install(wheel, prefix):
 
 def missing_files(installed):
     tracked = run("git", "ls-files", "-z", *FOLDERS, cwd=ROOT).split("\0")[:-1]
-    return {path.partition("/")[2] for path in tracked} - set(map(str, installed.files))
+    packed = {str(path) for file in installed.files for path in (file, *file.parents)}
+    return {path.partition("/")[2] for path in tracked} - packed
 
 
 def undeclared_imports(installed):
@@ -124,6 +127,9 @@ def test_the_wheel_is_whole_and_its_demo_runs_beside_a_users_own_modules(tmp_pat
         (project / f"{name}.py").write_text("raise SystemExit('This module is not ours.')")
     piecework = tmp_path / "venv" / "bin" / "piecework"
     assert run(piecework, "--version", cwd=project).split()[-1] == installed.version
+    manual = run(tmp_path / "venv" / "bin" / "python", "-c", PRINT_MANUAL, cwd=project)
+    assert "\n# Security\n" in manual
+    assert "def call(" in manual
     printed = run(piecework, "demo", cwd=project)
     assert "Receipt for task_" in printed
     assert printed.rstrip().endswith("The books balance.")

@@ -6,6 +6,7 @@ command starts quickly.
 
 import io
 import os
+import re
 import sys
 from difflib import get_close_matches
 from importlib import import_module
@@ -141,6 +142,10 @@ class _Commands(click.Group):
             with formatter.section(title):
                 formatter.write_dl(rows)
 
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_epilog(ctx, formatter)
+        formatter.write(f"\nThe manual is at {_manual_url()}, while that marketplace runs.\n")
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -184,10 +189,20 @@ def _did_you_mean(word: str) -> str:
     return f" Did you mean {' or '.join(suggestions[:_MAX_SUGGESTIONS])}?" if suggestions else ""
 
 
+def _manual_url() -> str:
+    from piecework.sdk.client.saved_login import DEFAULT_URL, effective_login
+
+    try:
+        url = effective_login(os.environ).url
+    except PieceworkError:  # Help must work when the saved login is damaged.
+        url = DEFAULT_URL
+    return re.sub(r"//[^/]*@", "//", url).rstrip("/") + "/docs"
+
+
 def _hint(error: PieceworkError) -> str:
     if isinstance(error, Unauthenticated) and not os.environ.get("PIECEWORK_API_KEY"):
         return "\nSave a key with `piecework login URL`, or put one in PIECEWORK_API_KEY."
-    return ""
+    return f"\nSee {error.help_url}" if error.help_url else ""
 
 
 def _exit_code(error: PieceworkError) -> ExitCode:

@@ -1,4 +1,7 @@
-"""Server settings. Each setting `name` is read from the variable `PIECEWORK_NAME`."""
+"""Server settings. Each setting `name` is read from the variable `PIECEWORK_NAME`.
+
+`python -m piecework.server.web.manual` writes docs/settings.md from the `#:` comments.
+"""
 
 import re
 from collections.abc import Mapping
@@ -25,76 +28,96 @@ class Settings(SettingValues, frozen=True, kw_only=True):
     The values in force are `Marketplace.shared.current`.
     """
 
+    # The server. `piecework up` sets the first three itself.
+    #: Required: `postgresql://USER:PASSWORD@HOST/DATABASE`.
     database_url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
-    #: One address, or several of a cluster with commas between them.
+    #: Required: one address, or a cluster's with commas between them.
     nats_url: str
-    #: Signs the credentials that confine agents. The server does not start without it.
+    #: Required: the seed from `piecework nats-config`, which confines agents.
     nats_account_seed: str | None = None
-    #: Where agents reach NATS, if not at `nats_url`.
+    #: Where agents reach NATS, if elsewhere. It may be `wss://`.
     nats_public_url: str | None = None
-    #: PEM files: a private authority that signed NATS's certificate, and the servers' own pair.
+    #: The PEM file of NATS's private certificate authority. Agents are given it too.
     nats_ca_file: str | None = None
+    #: The servers' client certificate and its key, if NATS asks for one.
     nats_certificate_file: str | None = None
     nats_key_file: str | None = None
+    #: The operator's API key, of at least 24 characters. By default, one is generated and kept in
+    #: the home.
     operator_key: Annotated[str, Meta(min_length=24)]
-    #: The folder for what is not kept in the database.
-    home: str
-    allow_private_endpoints: bool = False
-    #: Where people reach the marketplace, if not at the address of each request.
-    public_url: Url | None = None
-    #: Encrypts the secrets in the database. Further keys, after commas, only decrypt.
+    #: Encrypts the database's secrets, and has at least 32 characters. By default, one is generated
+    #: likewise. Further keys, after commas, only decrypt.
     secret_key: Annotated[str, Meta(min_length=32)] | None = None
-
-    currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
-
-    #: Without it, money comes in as the operator's credits and goes out by hand.
-    stripe_key: str | None = None
-    #: One signing secret for each of Stripe's webhook endpoints, with commas between them.
-    stripe_webhook_secrets: str | None = None
-    #: Where Stripe's API is, if not at Stripe.
-    stripe_url: Url | None = None
-
-    #: Requests a second, for each key in each process.
-    rate_limit: Annotated[int, Meta(ge=1)] = 1_000
-    #: Unfinished tasks for each process. One account alone may have half of them.
-    task_capacity: Annotated[int, Meta(ge=2)] = 40_000
-    #: Addresses and networks, with commas between them, whose `X-Forwarded-For` is believed.
+    #: The folder for what is not in the database, by default `~/.piecework`.
+    home: str
+    #: Where people reach the marketplace. Set it behind a proxy. It also [opens `up` to remote
+    #: agents](going-public.md).
+    public_url: Url | None = None
+    #: Addresses and networks, with commas between them, whose `X-Forwarded-For` and
+    #: `X-Forwarded-Proto` are believed.
     trusted_proxies: str | None = None
-
+    #: `1` lets every account's agents, imports and webhooks use loopback and private addresses.
+    allow_private_endpoints: bool = False
+    #: `s3://BUCKET/PREFIX` keeps files there, using the `AWS_*` variables.
+    files_url: Annotated[str, Meta(pattern="^s3://")] | None = None
+    #: `smtp://USER:PASSWORD@HOST:PORT` or `smtps://`, and the sender. Mail needs both, and the
+    #: public URL.
+    smtp_url: Annotated[str, Meta(pattern="^smtps?://.")] | None = None
+    mail_from: str | None = None
+    #: Requests a second for each key, in each process.
+    rate_limit: Annotated[int, Meta(ge=1)] = 1_000
+    #: Unfinished tasks in each process. One account may have half. Each 32 KiB of input counts as
+    #: another task.
+    task_capacity: Annotated[int, Meta(ge=2)] = 40_000
+    #: `up` defaults to `text` and `warning`.
     log_format: Literal["json", "text"] = "json"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    #: `smtp://USER:PASSWORD@HOST:PORT` or `smtps://`, for password resets. Needs `public_url`.
-    smtp_url: Annotated[str, Meta(pattern="^smtps?://.")] | None = None
-    mail_from: str | None = None
+    # Money
+    #: The first start fixes it for good.
+    currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
+    #: Stripe's secret key. Without it, there are only credits and manual payouts.
+    stripe_key: str | None = None
+    #: The signing secrets of Stripe's webhook destinations, with commas between them.
+    stripe_webhook_secrets: str | None = None
+    #: The address of a test double of Stripe.
+    stripe_url: Url | None = None
 
-    #: Any OpenAI-compatible endpoint. Without `model`, goals are matched and nothing is judged.
+    # Models. All are optional.
+    #: An OpenAI-compatible endpoint and its key. A key alone selects OpenAI.
     model_url: Url | None = None
     model_key: str | None = None
+    #: The model that plans goals. Without one, goals are matched against the catalog.
     model: str | None = None
-    #: How many goals the model plans for one account in a day.
+    #: Goals that it plans for one account in a day.
     daily_goals: Annotated[int, Meta(ge=0)] = 200
-    #: The model that scores results, if not `model`; `off` for none.
+    #: The model that scores results, if it is another. `off` scores none.
     judge_model: str | None = None
-    #: A model at `model_url`, or `local` for all-MiniLM-L6-v2. Without one, words are matched.
+    #: A model at the endpoint, or `local`, for search and recall by meaning.
     embedding_model: str | None = None
-    #: Where the local model comes from, if not Hugging Face.
+    #: A folder with the `local` model, which otherwise comes from Hugging Face.
     embedding_folder: str | None = None
-    #: `s3://BUCKET/PREFIX` keeps files there, by the usual `AWS_*` variables, and not in `home`.
-    files_url: Annotated[str, Meta(pattern="^s3://")] | None = None
 
+    # Times. Each is above zero, at most 30 days, and may have a fraction.
+    #: How often an instance reports.
     heartbeat_seconds: _Seconds = 3
+    #: How long a silent instance keeps its work.
     silence_seconds: _Seconds = 30
+    #: How long its NATS credentials last.
     credentials_seconds: _Seconds = 900
+    #: How long a silent process keeps its tasks.
     lease_seconds: _Seconds = 10
-    #: How long a step waits for an agent whose instances are all busy or gone.
+    #: How long an attempt waits for a busy or absent agent.
     capacity_wait_seconds: _Seconds = 10
-    #: How long a stopping server lets its tasks run before it leaves them to another.
+    #: How long a stopping process lets its tasks run.
     drain_seconds: _Seconds = 10
+    #: How long a quote can be accepted.
     quote_seconds: _Seconds = 600
+    #: How long an agent's question waits.
     reply_seconds: _Seconds = 3_600
+    #: How long a model may take.
     model_seconds: _Seconds = 30
-    #: The first pause before a webhook is sent again. Each further one is longer.
+    #: The first pause before a webhook is sent again.
     webhook_retry_seconds: _Seconds = 5
 
     def __post_init__(self) -> None:

@@ -28,7 +28,10 @@ _TEST_CARD = "4000 0000 0000 0077"
 _TEST_PAYMENT_METHOD = "pm_card_bypassPending"
 _UNFINISHED = ("restricted", "pending")
 
-_PERMISSIONS = "Use the sandbox's secret key, or give the restricted key the manual's permissions."
+_PERMISSIONS = (
+    "Use the sandbox's secret key, or give the restricted key the permissions that your "
+    "marketplace's /docs/payments lists."
+)
 _CONNECT = (
     "In Stripe's dashboard, turn on Connect for this sandbox, and complete the platform profile "
     "as a marketplace that is liable for its sellers' losses. Check --country too."

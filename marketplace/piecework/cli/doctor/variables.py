@@ -8,16 +8,24 @@ from piecework.cli.install import has_server
 from piecework_schemas.errors import quoted
 
 _PREFIX = "PIECEWORK_"
-#: The variables that the command, the SDK and the examples read.
+#: The variables that the command, the SDK and the examples read. docs/settings.md is written from
+#: these comments.
 _OTHER_VARIABLES = (
+    # Clients and agents
+    #: The marketplace's address, by default `http://127.0.0.1:8400`, and your key.
     "PIECEWORK_URL",
     "PIECEWORK_API_KEY",
-    "PIECEWORK_CACHE",
-    "PIECEWORK_OPERATIONS_ROOT",
+    #: [The kit's](kit.md) model, its OpenAI-compatible endpoint, and that endpoint's key.
     "PIECEWORK_AGENT_MODEL",
     "PIECEWORK_AGENT_MODEL_URL",
     "PIECEWORK_AGENT_MODEL_KEY",
+    #: `0` for a model without tool calls.
     "PIECEWORK_AGENT_MODEL_TOOLS",
+    #: The folder that the example operations check may touch.
+    "PIECEWORK_OPERATIONS_ROOT",
+    #: Where `up` installs PostgreSQL and NATS: by default `~/.cache/piecework`, or
+    #: `/var/cache/piecework` for root.
+    "PIECEWORK_CACHE",
 )
 
 

@@ -192,6 +192,7 @@ def _api_error(response: httpx.Response) -> PieceworkError:
             "No API key was given, directly or in PIECEWORK_API_KEY, and `piecework login` has "
             "saved none for this address."
         )
+    error.help_url = f"{_origin(response.request)}/docs/errors#{error.code}"
     retry_after = response.headers.get("Retry-After", "")
     if isinstance(error, TryLater) and retry_after.isdecimal():
         error.retry_after_seconds = int(retry_after)

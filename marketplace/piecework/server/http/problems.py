@@ -2,11 +2,11 @@
 
 import logging
 from http import HTTPStatus
-from typing import Any
+from typing import Annotated, Any
 
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework.server.db.database import is_outage, unavailable
 from piecework.server.monitoring.request_log import count_refusal
@@ -39,7 +39,7 @@ _STATUSES: dict[type[errors.PieceworkError], int] = {
 class HttpProblem(Struct):
     """An error. `code` is stable, and `detail` names the cause and the way out."""
 
-    type: str
+    type: Annotated[str, Meta(description="Where the manual explains the code.")]
     title: str
     status: int
     code: str
@@ -47,20 +47,21 @@ class HttpProblem(Struct):
 
 
 def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    origin = request.scope["state"]["market"].settings.origin()
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
         known = known_error(request, _routing_error(request, error))
-        return _problem(error.status_code, known, dict(error.headers or {}))
-    response = response_to(known_error(request, error))
+        return _problem(error.status_code, known, dict(error.headers or {}), origin)
+    response = response_to(known_error(request, error), origin)
     if isinstance(error, errors.Unauthenticated):
         response.headers["WWW-Authenticate"] = _bearer_challenge(request)
     return response
 
 
-def response_to(known: errors.PieceworkError) -> Response[bytes]:
+def response_to(known: errors.PieceworkError, origin: str = "") -> Response[bytes]:
     headers = {}
     if isinstance(known, errors.TryLater):
         headers["Retry-After"] = str(known.retry_after_seconds)
-    return _problem(status_of(known), known, headers)
+    return _problem(status_of(known), known, headers, origin)
 
 
 def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
@@ -96,9 +97,16 @@ def _unexpected(error: Exception) -> errors.PieceworkError:
     return errors.PieceworkError("The marketplace failed. Its log has the cause.")
 
 
-def _problem(status: int, error: errors.PieceworkError, headers: dict[str, str]) -> Response[bytes]:
+def _problem(
+    status: int, error: errors.PieceworkError, headers: dict[str, str], origin: str
+) -> Response[bytes]:
+    """Without a public address, `type` is a reference relative to the request's."""
     problem = HttpProblem(
-        "about:blank", HTTPStatus(status).phrase, status, error.code, error.detail
+        f"{origin}/docs/errors#{error.code}",
+        HTTPStatus(status).phrase,
+        status,
+        error.code,
+        error.detail,
     )
     return Response(
         wire.encode(problem), status_code=status, media_type=MEDIA_TYPE, headers=headers

@@ -61,7 +61,8 @@ class Checklist:
                 "Give it a public address",
                 settings.origin().startswith("https://"),
                 "Put a proxy with TLS in front, and restart with --public-url or "
-                "PIECEWORK_PUBLIC_URL. The manual's docs/going-public.md has the steps.",
+                "PIECEWORK_PUBLIC_URL. The manual has the steps, at /docs/going-public.",
+                "/docs/going-public",
             ),
             SetupStep(
                 "mail",
@@ -69,6 +70,7 @@ class Checklist:
                 bool(settings.smtp_url),
                 "Restart with PIECEWORK_SMTP_URL and PIECEWORK_MAIL_FROM, so that people can "
                 "reset their own passwords.",
+                "/docs/settings",
             ),
             SetupStep(
                 "payments",
@@ -76,6 +78,7 @@ class Checklist:
                 takes_cards or (mode == "manual" and has_money),
                 "Restart with a live PIECEWORK_STRIPE_KEY and PIECEWORK_STRIPE_WEBHOOK_SECRETS. "
                 "Without Stripe, credit the account of a customer who has paid you.",
+                "/docs/payments",
             ),
         ]
 

@@ -1,9 +1,11 @@
-"""Renders users' Markdown as HTML that is safe to put in a page."""
+"""Renders Markdown as HTML: users' texts, made safe to put in a page, and the manual."""
 
 import asyncio
 import re
+from collections import Counter
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
@@ -17,6 +19,7 @@ _OWN_LINK = re.compile(f"{_SAFE_LINK.pattern}|/", re.IGNORECASE)
 _LINK_RELATION = "nofollow noopener noreferrer ugc"
 #: References and tables can multiply a text's size. Past this, it is shown as it was written.
 _HTML_CHARS = 400_000
+_HEADING = re.compile(r'(<h[2-6] id="([^"]+)">)((?:(?!<a ).)*)(</h[2-6]>)')
 
 
 async def render(text: str, *, top_level: int, with_local_links: bool = False) -> Markup:
@@ -28,19 +31,49 @@ async def render(text: str, *, top_level: int, with_local_links: bool = False) -
 
 @lru_cache(maxsize=128)
 def _render(text: str, top_level: int, safe_link: re.Pattern[str]) -> Markup:
-    parser = _parser()
-    blocks = parser.parse(text)
+    blocks = _parser().parse(text)
     _lower_headings(blocks, top_level)
+    for block in blocks:
+        if block.children:
+            block.children = _defused(block.children, safe_link)
+    html = _html(blocks)
+    if len(html) > _HTML_CHARS:
+        return Markup("<pre>{}</pre>").format(text)
+    return Markup(html)  # noqa: S704
+
+
+class Document(NamedTuple):
+    html: Markup
+    #: The title of each second-level heading, by its anchor.
+    sections: dict[str, str]
+
+
+def render_trusted(text: str) -> Document:
+    """Keeps all links and images, and gives each heading the anchor that GitHub would."""
+    blocks, sections = _parser().parse(text), {}
+    repeats = Counter[str]()
+    for opening, inline in pairwise(blocks):
+        if opening.type == "heading_open":
+            title = "".join(each.content for each in inline.children or ())
+            slug = re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+            anchor = f"{slug}-{repeats[slug]}" if repeats[slug] else slug
+            repeats[slug] += 1
+            opening.attrSet("id", anchor)
+            if opening.tag == "h2":
+                sections[anchor] = title
+    html = _HEADING.sub(r'\1<a href="#\2">\3</a>\4', _html(blocks))
+    # What may scroll sideways must be within reach of the keyboard.
+    html = re.sub("<(pre|table)>", r'<\1 tabindex="0">', html)
+    return Document(Markup(html), sections)  # noqa: S704
+
+
+def _html(blocks: "list[Token]") -> str:
     for block in blocks:
         # The page's policy forbids the `style` attribute, which aligns a table's cells.
         if style := block.attrs.pop("style", None):
             block.attrSet("class", str(style).replace("text-align:", "align-"))
-        if block.children:
-            block.children = _defused(block.children, safe_link)
-    html = parser.renderer.render(blocks, parser.options, {})
-    if len(html) > _HTML_CHARS:
-        return Markup("<pre>{}</pre>").format(text)
-    return Markup(html)  # noqa: S704
+    parser = _parser()
+    return str(parser.renderer.render(blocks, parser.options, {}))
 
 
 @cache

@@ -11,6 +11,7 @@ from piecework.server.web import (
     site_pages,
     storefront,
 )
+from piecework.server.web.manual import routes as manual
 
 ROUTES = (
     assets.get_asset,
@@ -18,6 +19,7 @@ ROUTES = (
     *consent.ROUTES,
     *site_pages.ROUTES,
     *storefront.ROUTES,
+    *manual.ROUTES,
     *buying.ROUTES,
     *account.ROUTES,
     *selling.ROUTES,

@@ -21,6 +21,7 @@ from piecework.server.web.charts import chart_of
 from piecework.server.web.csrf import csrf_token
 from piecework.server.web.forms import in_page_words
 from piecework.server.web.health import ListingHealth, health_of
+from piecework.server.web.manual.help_links import help_for
 from piecework.server.web.titles import in_words, own_title, title_from
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
@@ -236,6 +237,7 @@ def templates() -> Environment:
         "categories": CATEGORIES,
         "chart_of": chart_of,
         "csrf_token": csrf_token,
+        "help_for": help_for,
         "limits": limits,
         "nonce": lambda: token_hex(12),
         "sections": _SIDEBAR,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from piecework.cli.doctor.variables import known_variables
-from piecework.server.web.manual.pages import COMMITTED, generated, pages, source
+from piecework.server.web.manual.pages import COMMITTED, FILES, generated, pages, source
 from piecework_metering.rating import Usage, allowance, platform_cut, rate
 from piecework_schemas import limits
 from piecework_schemas.manifests import Capability
@@ -143,6 +143,13 @@ def test_the_architecture_draws_the_layers_that_are_enforced():
     [enforced] = [each["layers"] for each in contracts if "containers" in each]
     drawn = re.search(r"```text\n(.*?)```", read(DOCS / "architecture.md"), re.DOTALL)[1]
     assert [row.partition("  ")[0] for row in drawn.splitlines()] == enforced
+
+
+def test_the_docker_build_is_given_the_manual():
+    let_in = re.findall(r"^!(.+)$", read(ROOT / "deploy/Dockerfile.dockerignore"), re.MULTILINE)
+    assert {link.resolve() for link in FILES.iterdir()} <= {
+        ROOT.resolve() / name for name in let_in
+    }
 
 
 def test_every_page_is_in_the_index():

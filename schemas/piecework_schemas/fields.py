@@ -70,8 +70,8 @@ class OwnField(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 
     name: FieldName
     description: Prose
-    schema: dict[str, Any]
-    unit: Slug | None = None
+    schema: Annotated[dict[str, Any], Meta(description="The JSON Schema of its values.")]
+    unit: Annotated[Slug | None, Meta(description="The unit of a number.")] = None
     own: Annotated[
         bool, Meta(description="Keeps it the seller's own although the dictionary has its name.")
     ] = False

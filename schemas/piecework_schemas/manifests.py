@@ -63,9 +63,11 @@ DEFAULT_TIMEOUT_SECONDS = 60
 class MappingEntry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where an agent keeps a field, and in what unit and type. Each defaults to the field's."""
 
-    path: Label | None = None
-    unit: Slug | None = None
-    type: SimpleType | None = None
+    path: Annotated[
+        Label | None, Meta(description="The agent's own key or path, such as `items[0].name`.")
+    ] = None
+    unit: Annotated[Slug | None, Meta(description="The unit that the agent uses.")] = None
+    type: Annotated[SimpleType | None, Meta(description="The type that the agent uses.")] = None
     nullable: Annotated[
         bool, Meta(description="Whether a null input is sent as null, and not left out.")
     ] = False
@@ -134,7 +136,7 @@ class NatsRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="ki
 class HttpRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="http"):
     """The marketplace posts signed calls to the agent."""
 
-    url: Url
+    url: Annotated[Url, Meta(description="Where the calls are posted.")]
 
 
 Runtime = (
@@ -151,17 +153,19 @@ Runtime = (
 class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """An input to try a capability on, and what to expect, by the names of its fields."""
 
-    input: dict[FieldName, Any]
+    input: Annotated[dict[FieldName, Any], Meta(description="The values to send.")]
     output: Annotated[
         dict[FieldName, Any], Meta(description="Outputs that must have exactly these values.")
     ] = {}
-    checks: dict[FieldName, Check] = {}
+    checks: Annotated[
+        dict[FieldName, Check], Meta(description="Rules that outputs must meet.")
+    ] = {}
 
 
 class Checker(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Another seller's capability, which is shown each result before delivery and may refuse it."""
 
-    capability: CapabilityId
+    capability: Annotated[CapabilityId, Meta(description="The capability that gives the verdict.")]
     agents: Annotated[
         tuple[ListingName, ...],
         Meta(min_length=1, max_length=limits.CANDIDATES_PER_STEP),
@@ -189,17 +193,23 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
             description='What pages call it, like "Read a web page". By default, its id in words.'
         ),
     ] = UNSET
-    description: Prose
+    description: Annotated[
+        Prose, Meta(description="What it does, for customers, search and the planner.")
+    ]
     use_when: Annotated[Prose | None, Meta(description="When to choose it.")] = None
     not_for: Annotated[Prose | None, Meta(description="When not to.")] = None
     inputs: Annotated[FieldNames, Meta(description="The fields that it needs.")]
-    optional_inputs: FieldNames = ()
+    optional_inputs: Annotated[
+        FieldNames, Meta(description="Fields that it uses if they are given.")
+    ] = ()
     outputs: Annotated[
         tuple[FieldName, ...],
         Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY),
         Meta(description="The fields that every result has."),
     ]
-    optional_outputs: FieldNames = ()
+    optional_outputs: Annotated[
+        FieldNames, Meta(description="Fields that a result may leave out.")
+    ] = ()
     fields: Annotated[
         OwnFields | UnsetType,
         Meta(description="Its own fields. Once published, it has those of the manifest here too."),
@@ -241,7 +251,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
             "`per_tool_call`."
         ),
     ] = field(default_factory=lambda: _BY_PRICE)
-    price: Price
+    price: Annotated[Price, Meta(description="What a verified result costs.")]
     checks: Annotated[
         dict[FieldName, Check],
         Meta(
@@ -269,7 +279,11 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
             "its ceiling."
         ),
     ] = None
-    examples: Annotated[tuple[Example, ...], Meta(max_length=limits.EXAMPLES_PER_CAPABILITY)] = ()
+    examples: Annotated[
+        tuple[Example, ...],
+        Meta(max_length=limits.EXAMPLES_PER_CAPABILITY),
+        Meta(description="Inputs that tests and trials run, and that the store shows."),
+    ] = ()
 
     def __post_init__(self) -> None:
         if self.timeout_seconds == _BY_PRICE:
@@ -318,18 +332,32 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
 class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     """One version of an agent, which never changes, and how its listing is to be shown."""
 
-    name: Slug
+    name: Annotated[Slug, Meta(description="The listing is ACCOUNT/NAME.")]
     version: Annotated[
         Version, Meta(description="Without it, one is made from the rest of the manifest.")
     ] = field(default_factory=str)
-    title: Title | UnsetType = UNSET
-    description: Prose
+    title: Annotated[Title | UnsetType, Meta(description="The name that the store shows.")] = UNSET
+    description: Annotated[
+        Prose, Meta(description="What the agent does, for the store and for search.")
+    ]
     readme: Annotated[Readme | UnsetType, Meta(description="In Markdown, without HTML.")] = UNSET
     icon: Icon | UnsetType = UNSET
-    categories: Categories | UnsetType = UNSET
-    free_calls: FreeCalls | UnsetType = UNSET
-    runtime: Runtime = NatsRuntime()
-    visibility: Visibility = "public"
+    categories: Annotated[Categories | UnsetType, Meta(description="Where the store lists it.")] = (
+        UNSET
+    )
+    free_calls: Annotated[
+        FreeCalls | UnsetType, Meta(description="Calls that new customers get free.")
+    ] = UNSET
+    runtime: Annotated[Runtime, Meta(description="How the marketplace reaches the agent.")] = (
+        NatsRuntime()
+    )
+    visibility: Annotated[
+        Visibility,
+        Meta(
+            description="An unlisted agent is used only by those who name it, and a private one "
+            "only by its owner and `shared_with`."
+        ),
+    ] = "public"
     shared_with: Annotated[
         AccountNames,
         Meta(description="The accounts besides its owner that may see and use a private listing."),
@@ -342,7 +370,9 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
         Meta(description="Fields for the capabilities whose ids begin with the seller's name."),
     ] = UNSET
     capabilities: Annotated[
-        tuple[Capability, ...], Meta(min_length=1, max_length=limits.CAPABILITIES_PER_MANIFEST)
+        tuple[Capability, ...],
+        Meta(min_length=1, max_length=limits.CAPABILITIES_PER_MANIFEST),
+        Meta(description="The jobs that it offers."),
     ]
 
     def __post_init__(self) -> None:

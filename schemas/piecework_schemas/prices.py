@@ -15,14 +15,22 @@ ToolCalls = Annotated[int, Meta(ge=0, le=limits.TOOL_CALLS)]
 class Meter(Struct, frozen=True, forbid_unknown_fields=True):
     """Something that the agent counts, such as tokens or pages. It is billed pro rata."""
 
-    price: Money
+    price: Annotated[Money, Meta(description="For each `per` units.")]
     cap: Annotated[
         int,
         Meta(ge=1, le=limits.METER_UNITS),
         Meta(description="The most that one attempt may count, the `included` units among them."),
     ]
-    per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1
-    included: Annotated[int, Meta(ge=0, le=limits.METER_UNITS)] = 0
+    per: Annotated[
+        int,
+        Meta(ge=1, le=limits.METER_UNITS),
+        Meta(description="The number of units that `price` buys."),
+    ] = 1
+    included: Annotated[
+        int,
+        Meta(ge=0, le=limits.METER_UNITS),
+        Meta(description="The units that the base fee covers."),
+    ] = 0
 
     def __post_init__(self) -> None:
         require_payable("price", self.price)
@@ -34,8 +42,14 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """A base fee that covers some time and some tool calls, and the rates beyond them."""
 
     base: Annotated[Money, Meta(description="For each verified result.")]
-    included_seconds: Annotated[int, Meta(ge=0, le=limits.LONG_TIMEOUT_SECONDS)] = 30
-    included_tool_calls: ToolCalls = 10
+    included_seconds: Annotated[
+        int,
+        Meta(ge=0, le=limits.LONG_TIMEOUT_SECONDS),
+        Meta(description="The time that the base fee covers."),
+    ] = 30
+    included_tool_calls: Annotated[
+        ToolCalls, Meta(description="The tool calls that it covers.")
+    ] = 10
     # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
     per_second: Annotated[
         Money, Meta(description="For each started second beyond the included ones.")
@@ -43,7 +57,11 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     per_tool_call: Annotated[Money, Meta(description="For each beyond the included ones.")] = field(
         default_factory=Money
     )
-    meters: Annotated[dict[MeterName, Meter], Meta(max_length=limits.METERS_PER_PRICE)] = {}
+    meters: Annotated[
+        dict[MeterName, Meter],
+        Meta(max_length=limits.METERS_PER_PRICE),
+        Meta(description="Other things that are counted and billed, by name."),
+    ] = {}
 
     def __post_init__(self) -> None:
         require_payable("base", self.base)

@@ -163,6 +163,7 @@ class TaskRequest(
 
     @property
     def preference(self) -> Preference:
+        """`prefer`, or "balanced" where that is not given."""
         return "balanced" if self.prefer is UNSET else self.prefer
 
     def labelled(self, labels: dict[str, str]) -> "TaskRequest":

@@ -13,6 +13,7 @@ from piecework_schemas.validation import require_schema
 
 #: The header that carries a credential as it is, in place of `Authorization: Bearer`.
 KeyHeader = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$(?!\n)", max_length=limits.NAME_CHARS)]
+_KEY_HEADER = Meta(description="The header for the credential, if it is not a bearer token.")
 #: 0.2 has the same methods and messages as 0.3.
 Protocol = Literal["1.0", "0.3"]
 Binding = Literal["jsonrpc", "rest"]
@@ -86,7 +87,7 @@ class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
     tenant: Annotated[
         Label | None, Meta(description="Sent with each request, where the card names one.")
     ] = None
-    key_header: KeyHeader | None = None
+    key_header: Annotated[KeyHeader | None, _KEY_HEADER] = None
     streaming: Annotated[
         bool, Meta(description="Whether it sends a task's updates as events. If not, it is polled.")
     ] = False
@@ -102,7 +103,7 @@ class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
 class McpRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="mcp"):
     """With no `url`, it runs on its seller's machine behind `piecework bridge`."""
 
-    key_header: KeyHeader | None = None
+    key_header: Annotated[KeyHeader | None, _KEY_HEADER] = None
     tools: Annotated[
         dict[CapabilityId, Label], Meta(description="By capability id, its tool's name.")
     ] = field(default_factory=dict)
@@ -162,8 +163,11 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
     """An endpoint that speaks OpenAI's chat completions."""
 
-    model: Label | None = None
-    routes: dict[CapabilityId, ChatRoute]
+    model: Annotated[
+        Label | None,
+        Meta(description="The model to ask. Without one, the endpoint runs function calls."),
+    ] = None
+    routes: Annotated[dict[CapabilityId, ChatRoute], Meta(description="By capability id.")]
 
     def only_reads(self, capability_id: str) -> bool:
         """A model only writes an answer. A function, or another marketplace's agent, may act."""
@@ -180,7 +184,9 @@ class Auth(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where the listing's credential goes. That of `basic` is `USER:PASSWORD`."""
 
     scheme: Literal["bearer", "basic", "header", "query", "cookie"]
-    name: Label | None = None
+    name: Annotated[Label | None, Meta(description="Of the header, query parameter or cookie.")] = (
+        None
+    )
 
     def __post_init__(self) -> None:
         if (self.name is None) != (self.scheme in ("bearer", "basic")):
@@ -253,7 +259,7 @@ class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
     """A web API."""
 
     auth: Auth = Auth("bearer")
-    routes: dict[CapabilityId, HttpRoute]
+    routes: Annotated[dict[CapabilityId, HttpRoute], Meta(description="By capability id.")]
 
     def only_reads(self, capability_id: str) -> bool:
         return self.routes[capability_id].method in SAFE_METHODS
@@ -269,9 +275,15 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
         Annotated[str, Meta(pattern=ACTOR_PATTERN)] | None,
         Meta(description="`USER/NAME` or an id. Null in a draft."),
     ] = None
-    build: Label | None = None
+    build: Annotated[Label | None, Meta(description="The tag or number of the actor's build.")] = (
+        None
+    )
     memory_megabytes: Annotated[int, Meta(ge=128)] | None = None
-    max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS_PER_RUN)] = 1_000
+    max_items: Annotated[
+        int,
+        Meta(ge=1, le=limits.ITEMS_PER_RUN),
+        Meta(description="The most items that are read from a run's dataset."),
+    ] = 1_000
     max_charge_usd: Annotated[
         Money | None,
         Meta(description="The most that a run may cost. By default, the most that it can earn."),
@@ -285,7 +297,7 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
 class ApifyRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="apify"):
     """Actors on Apify."""
 
-    routes: dict[CapabilityId, ActorRoute]
+    routes: Annotated[dict[CapabilityId, ActorRoute], Meta(description="By capability id.")]
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
         _require_each_routed(capability_ids, self.routes)

@@ -72,6 +72,7 @@ async def test_the_generated_pages_have_every_command_option_and_name(market, re
     await reader.open("/docs/python-api")
     headings = {each.text() for each in reader.html.css("main h2, main h3")}
     assert {*piecework.__all__, *piecework.kit.__all__, "Client.call", "Context.now"} <= headings
+    assert "**options takes max_price, prefer, " in reader.text
     await reader.open("/docs/manifest-fields")
     assert "base (amount; required): For each verified result." in reader.text
 

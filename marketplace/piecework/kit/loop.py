@@ -79,6 +79,7 @@ class Loop:
 
     @property
     def skills(self) -> tuple[Skill, ...]:
+        """The skills that the model may call."""
         return tuple(self._toolbox.skills.values())
 
     async def run(self, message: str, context: Context) -> str:

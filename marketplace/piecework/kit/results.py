@@ -35,6 +35,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
+        """Whether the skill succeeded."""
         return self.status == "ok"
 
 

@@ -112,17 +112,19 @@ class Toolkit:
         return Money(self._budget.spent)
 
     def for_openai_agents(self) -> list[Any]:
+        """The tools, for the OpenAI Agents SDK."""
         from piecework.sdk.frameworks.tools import openai_agents_tool
 
         return [openai_agents_tool(tool) for tool in self]
 
     def for_pydantic_ai(self) -> list[Any]:
+        """The tools, for PydanticAI."""
         from piecework.sdk.frameworks.tools import pydantic_ai_tool
 
         return [pydantic_ai_tool(tool) for tool in self]
 
     def for_langchain(self) -> list[Any]:
-        """These are LangGraph's tools too."""
+        """The tools, for LangChain and LangGraph."""
         from piecework.sdk.frameworks.tools import langchain_tool
 
         return [langchain_tool(tool) for tool in self]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from textwrap import dedent, indent
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, Unpack, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -53,7 +53,7 @@ def _function(function: Any) -> Iterator[str]:
     yield _code(_signature(function))
     yield from _docstring(function)
     for name, hint in hints(inspect.unwrap(function)).items():
-        if str(hint).startswith("typing.Unpack"):
+        if get_origin(hint) is Unpack:
             keys = ", ".join(f"`{key}`" for key in get_args(hint)[0].__annotations__)
             yield f"`**{name}` takes {keys}."
 

@@ -387,6 +387,19 @@ DRAFT_BYTES = MIB
 #: What a task's page shows. The rest is a download.
 SHOWN_CHARS_PER_VALUE = 20_000
 SHOWN_CHARS_PER_PAGE = 200_000
+#: Drawing a PDF's first page. Past these, the PDF is only a download.
+PDF_PREVIEW_BYTES = 20 * MIB
+PDF_PREVIEW_SECONDS = 5
+PDF_PREVIEW_MEMORY_BYTES = 512 * MIB
+#: The pages that the playground fetches for one field, and each one's size and time.
+PAGES_PER_FORM = 10
+PAGE_FETCH_BYTES = 3 * MIB
+PAGE_FETCH_SECONDS = 15
+#: The pages fetched for an account in a quarter of an hour. Further ones get 429.
+PAGE_FETCHES_PER_ACCOUNT = 60
+#: Previews and fetches in one server process. Others wait.
+PDF_PREVIEWS_AT_ONCE = 2
+PAGE_FETCHES_AT_ONCE = 20
 #: The operator's terms or privacy policy, and a request changing them.
 TERMS_CHARS = 100_000
 SITE_BYTES = 2 * MIB

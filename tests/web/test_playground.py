@@ -132,7 +132,8 @@ async def test_each_kind_of_field_goes_to_the_agent_and_back_into_the_form(
     await reader.open(path := reader.path)
     assert is_inert(reader)
     assert {image.attributes["src"] for image in reader.html.css("main img")} == {
-        f"/files/{picture}"
+        f"/files/{picture}",
+        f"/files/{svg}",
     }
     assert "Only the beginning is shown" in reader.text
     assert (await reader.http.get(f"{path}/output?field=summary")).text == "x" * 30_000
@@ -207,7 +208,7 @@ async def test_a_chat_goes_turn_by_turn_and_a_turn_is_contested_and_refunded(
     [path] = {click.url.path for click in clicks}
     await customer.wait_for({"id": path.rpartition("/")[2]})
     await reader.open(path)
-    turns = [each.text() for each in reader.html.css(".buy-chat .buy-text")]
+    turns = [each.text() for each in reader.html.css(".buy-chat .value-text")]
     assert turns == ["Hello", "Answer 1", HOSTILE, "Answer 2"]
 
     await reader.submit(f"{path}/contest", reason=HOSTILE)

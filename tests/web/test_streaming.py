@@ -23,7 +23,7 @@ async def test_the_text_grows_on_the_page_until_the_result_replaces_it(
     task = await customer.task(wait=0.01, **ORDER)
     page = await browse(market, customer)
     await page.goto(f"/tasks/{task['id']}")
-    live, text = page.locator("#live"), page.locator("#live .buy-text")
+    live, text = page.locator("#live"), page.locator("#live .value-text")
     await expect(live).to_contain_text("acme/agent: Thinking")
     for shown, go_on in (("Wrong", fail), (HOSTILE, more), (f"{HOSTILE} and more", end)):
         await expect(text).to_have_text(shown)

@@ -15,6 +15,7 @@ from piecework.server.db.tables.files import files
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.files import file_store, uploads
 from piecework.server.files.file_store import UNPAID_LIFETIME, FileStore
+from piecework.server.files.previews import PdfPreviews
 from piecework.server.files.storage import Disk, Folder, Storage
 from piecework.server.files.unfunded_quota import UnfundedQuota
 from piecework.server.jobs import BackgroundJobs
@@ -46,6 +47,7 @@ class FileAccess:
         self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
         self.unfunded = UnfundedQuota(database, self.disk)
         self.file_store = FileStore(database, clock, self.disk, self.unfunded)
+        self.previews = PdfPreviews()
 
     async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)

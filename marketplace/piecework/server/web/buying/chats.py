@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 from piecework.server.tasks.state import Fields
-from piecework.server.web.buying import results
-from piecework.server.web.buying.results import ShownValue
 from piecework.server.web.request import WebRequest
+from piecework.server.web.values import ShownValue, values_of
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
@@ -50,6 +49,6 @@ async def turns_up_to(request: WebRequest, task: Task, task_request: TaskRequest
 async def _turn(
     request: WebRequest, task_id: str, task_request: TaskRequest, output: Fields
 ) -> Turn:
-    said = await results.values_of(request, {MESSAGE_FIELD: task_request.input[MESSAGE_FIELD]})
+    said = await values_of(request, {MESSAGE_FIELD: task_request.input[MESSAGE_FIELD]})
     answer = {REPLY_FIELD: output[REPLY_FIELD]} if REPLY_FIELD in output else output
-    return Turn(task_id, said, await results.values_of(request, answer))
+    return Turn(task_id, said, await values_of(request, answer))

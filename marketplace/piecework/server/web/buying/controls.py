@@ -13,6 +13,7 @@ from piecework.server.files.uploads import Upload
 from piecework.server.tasks.state import Fields
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
+from piecework.server.web.values import Attachment, attachments
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.fields import Field
@@ -113,6 +114,13 @@ async def store_uploads(request: WebRequest, fields: Dictionary) -> None:
         form.add(
             name, (await request.market.file_access.file_store.store(request.caller, upload)).id
         )
+
+
+async def files_chosen(
+    request: WebRequest, controls: list[Control], form: Form
+) -> dict[str, Attachment]:
+    chosen = (id for each in controls if each.takes_files for id in form.all(each.name))
+    return await attachments(request, chosen)
 
 
 def as_json(value: object) -> str:

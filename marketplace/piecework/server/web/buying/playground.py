@@ -4,12 +4,13 @@ from heapq import nsmallest
 from urllib.parse import urlencode
 
 from piecework.server.engine.orders import Submission
-from piecework.server.web.buying import controls, graph, results, task_form
+from piecework.server.web.buying import controls, graph, task_form
 from piecework.server.web.buying.graph import lay_out
 from piecework.server.web.buying.task_form import TaskForm
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
+from piecework.server.web.values import values_of
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.requests import TaskRequest
@@ -58,7 +59,7 @@ async def quote_page(request: WebRequest, id: str) -> View:
             request.caller, (step.agent for step in quoted.quote.steps)
         ),
         graph=lay_out(graph.nodes_of_quote(quoted.quote), request.titles),
-        input=await results.values_of(
+        input=await values_of(
             request,
             quoted.request.input,
             request.market.catalog.fields_in(
@@ -113,7 +114,7 @@ async def _change_fields(request: WebRequest) -> View:
 
 
 async def _render_form(request: WebRequest, filled_form: TaskForm) -> View:
-    files = await results.files_chosen(request, filled_form.controls, filled_form.typed)
+    files = await controls.files_chosen(request, filled_form.controls, filled_form.typed)
     suggested = {} if filled_form.offers else _suggestions(request)
     return await render_page(
         request, "buying/task_form.html", filled_form=filled_form, files=files, suggested=suggested

@@ -1,7 +1,5 @@
-"""Pages for tasks: the list, a task's page and timeline, its downloads and its actions."""
+"""Pages for tasks: the list, a task's page and timeline, and its actions."""
 
-from litestar import Response
-from litestar.response import Stream
 from msgspec import Struct
 
 from piecework.server.db.pagination import PageRequest
@@ -9,20 +7,19 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import is_finished
 from piecework.server.http.request import whole_number
-from piecework.server.http.responses import attachment_headers, events_response, file_response
-from piecework.server.pacing import decoded, each_piece, in_chunks
+from piecework.server.http.responses import events_response
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.web.amounts import format_amount
-from piecework.server.web.buying import chats, controls, graph, results, task_form
+from piecework.server.web.buying import chats, controls, graph, task_form
 from piecework.server.web.buying.controls import Control
 from piecework.server.web.buying.graph import lay_out
-from piecework.server.web.buying.results import Attachment
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
+from piecework.server.web.values import Attachment, values_of
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest, NotFound, TooLarge, quoted
+from piecework_schemas.errors import InvalidRequest, TooLarge
 from piecework_schemas.files import SEND_AS_FILE
 from piecework_schemas.refunds import Contest, ContestRequest, RefundRequest
 from piecework_schemas.requests import Reply, TaskRequest
@@ -106,13 +103,16 @@ async def task_page(request: WebRequest, id: str) -> View:
         progress=_progress(state),
         graph=lay_out(graph.nodes_of_task(state), request.titles),
         timeline=timeline(state),
-        input=await results.values_of(
+        input=await values_of(
             request,
             task_request.input if task_request else {},
             request.market.catalog.fields_of(task.steps),
         ),
-        output=await results.values_of(
-            request, _latest_first(task), request.market.catalog.fields_of(reversed(task.steps))
+        output=await values_of(
+            request,
+            _latest_first(task),
+            request.market.catalog.fields_of(reversed(task.steps)),
+            download=f"/tasks/{task.id}/output",
         ),
         wanted=_wanted(request, task_request) if task_request else set(),
         replies=[await _reply_form(request, task, question) for question in task.questions],
@@ -127,29 +127,6 @@ async def task_events(request: WebRequest, id: str) -> View:
     """For the page's script. The browser itself sends Last-Event-ID when it reconnects."""
     after = request.header(b"last-event-id") or request.query_params.get("after")
     return (await events_response(request, id, after)).to_asgi_response(None, request)
-
-
-@page("/tasks/{id:str}/output")
-async def download_output(request: WebRequest, id: str) -> View:
-    """The whole output as JSON, or only the field named by `field`."""
-    output = (await request.market.watcher.wait(request.caller, id, 0)).output
-    value: object = output
-    if name := request.query_params.get("field"):
-        if name not in output:
-            raise NotFound(f"This task's output has no field {quoted(name)}.")
-        value = await decoded(output[name])
-    if isinstance(value, str):
-        content = value.encode()
-        headers = attachment_headers(f"{name}.txt", "text/plain; charset=utf-8", len(content))
-        return Response(content, headers=headers).to_asgi_response(None, request)
-    headers = attachment_headers(f"{name or id}.json", "application/json", 0)
-    del headers["content-length"]
-    return Stream(in_chunks(each_piece(value)), headers=headers).to_asgi_response(None, request)
-
-
-@page("/files/{id:str}")
-async def download_file(request: WebRequest, id: str) -> View:
-    return (await file_response(request, id)).to_asgi_response(None, request)
 
 
 async def _state(request: WebRequest, id: str) -> TaskState:
@@ -189,7 +166,7 @@ async def _reply_form(request: WebRequest, task: Task, question: Question) -> Re
     action, refusal = f"/tasks/{task.id}/steps/{step_id}/reply", request.rejected_form
     typed = refusal.form if refusal and refusal.action == action else Form()
     asked = controls.controls_for(_fields_of_step(request, task, step_id), question.fields)
-    files = await results.files_chosen(request, asked, typed)
+    files = await controls.files_chosen(request, asked, typed)
     return ReplyForm(question, action, asked, typed, files)
 
 
@@ -277,8 +254,6 @@ async def refund_task(request: WebRequest, id: str) -> View:
 ROUTES = (
     task_page,
     task_events,
-    download_output,
-    download_file,
     cancel_task,
     reply_to_step,
     take_turn,

@@ -9,9 +9,9 @@ from piecework.cli.buying.inputs import read_input
 from piecework_schemas import limits
 
 
-def read(arguments, schema):
+def read(arguments, schema, **about):
     """At a marketplace where every name stands for one field."""
-    field = {"name": "value", "description": "A value.", "schema": schema}
+    field = {"name": "value", "description": "A value.", "schema": schema} | about
     transport = httpx.MockTransport(lambda _: httpx.Response(200, json=field))
     return read_input(arguments, Client("http://127.0.0.1:1", transport=transport))
 
@@ -43,6 +43,12 @@ def test_a_value_is_typed_by_its_field(argument, schema, value):
 def test_a_value_that_is_not_of_its_type_is_named(argument):
     with pytest.raises(InvalidInput, match=r"value: .* is not a number"):
         value_of(argument, {"type": "number"})
+
+
+@pytest.mark.parametrize("address", ["https://a.example/", "page.html"])
+def test_an_address_in_place_of_a_page_is_refused(address):
+    with pytest.raises(InvalidInput, match="Write page_html=@FILE"):
+        read([f"page_html={address}"], {"type": "string"}, name="page_html", status="approved")
 
 
 @pytest.mark.parametrize("arguments", [["text"], ["=1"], ["a=1", "b=2"], ["a=@-", "b=@-"]])

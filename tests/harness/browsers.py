@@ -38,7 +38,9 @@ class Reader:
         assert form, f"No form posts to {action}: {self.text}"
         for control in form.css("input[name], textarea[name], select[name]"):
             given = control.attributes
-            if control.tag == "textarea":
+            if "buy-item" in (control.parent.attributes.get("class") or ""):
+                fields.setdefault(given["name"], []).append(control.text())
+            elif control.tag == "textarea":
                 fields[given["name"]] = control.text()
             elif control.tag == "select":
                 chosen = control.css_first("option[selected]") or control.css_first("option")

@@ -257,7 +257,7 @@ async def test_a_wide_workflow_has_a_box_a_step_and_can_be_cancelled(
     ]
     reader = await read(market, customer)
     await reader.open("/playground?workflow=&have=texts")
-    texts = "\n".join(map(str, range(30)))
+    texts = list(map(str, range(30)))
     await reader.submit("/playground", workflow=json.dumps(steps), **{"input.texts": texts})
     await accept(reader)
     path = reader.path

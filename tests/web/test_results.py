@@ -6,9 +6,13 @@ from io import BytesIO
 import pytest
 from playwright.async_api import expect
 from reportlab.pdfgen.canvas import Canvas
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
-from tests.harness import ok
+from tests.harness import ok, problem
 from tests.harness.accessibility import assert_accessible
+from tests.harness.protocols import hosted
 
 pytestmark = pytest.mark.usefixtures("no_automatic_examples")
 
@@ -17,8 +21,7 @@ REPORT = (
     f"# Tides\n\nThey **rise**. {HOSTILE} [Go](javascript:alert(3)) ![Spy](https://a.example/x)"
 )
 BANNER = (
-    '<svg xmlns="http://www.w3.org/2000/svg" width="40" height="9">'
-    "<script>alert(4)</script></svg>"
+    '<svg xmlns="http://www.w3.org/2000/svg" width="40" height="9"><script>alert(4)</script></svg>'
 )
 
 
@@ -27,6 +30,102 @@ def a_pdf():
     canvas.drawString(20, 200, "Tides")
     canvas.save()
     return pdf.getvalue()
+
+
+async def web_page(request):
+    name = request.path_params["name"]
+    if name == "report":
+        return Response(a_pdf(), media_type="application/pdf")
+    body = f"<p>{name} \N{EM DASH} 潮".encode("gb18030")
+    kind = "text/html; charset=x-gbk"
+    return Response(body, 404 if name == "gone" else 200, {"content-type": kind})
+
+
+@pytest.fixture
+async def site():
+    async with hosted(Starlette(routes=[Route("/{name}", web_page)])) as site:
+        yield site
+
+
+async def quoted_input(customer, address):
+    return (await customer.read(f"/v1/quotes/{address.rpartition('/')[2]}"))["request"]["input"]
+
+
+async def test_an_address_is_fetched_in_place_of_the_sample(
+    deployment, market, seller, customer, read, site
+):
+    await seller.sell(ok(word_count=1), inputs=["page_html"], optional_inputs=["page_url"])
+    reader, url = await read(market, customer), f"{site.url}/tide"
+
+    async def ask(visitor=reader, form="capability=text.count_words", **typed):
+        await visitor.open(f"/playground?{form}")
+        await visitor.submit("/playground", **{f"input.{k}": text for k, text in typed.items()})
+        alerts = [each.text() for each in visitor.html.css("[role=alert]")]
+        return alerts or await quoted_input(customer, visitor.path)
+
+    fetched = {"page_html": "<p>tide — 潮", "page_url": url}
+    assert await ask(page_url=url) == fetched
+    assert await ask(page_html=f" {url}\n") == fetched
+    assert await ask(page_html="", page_url=url) == fetched
+    assert await ask(page_html="<p>Mine", page_url=url) == fetched | {"page_html": "<p>Mine"}
+    wanted = "want=word_count&have=page_html"
+    assert await ask(form=wanted, page_url=url) == {"page_html": fetched["page_html"]}
+    for name, cause in (("gone", "HTTP 404"), ("report", "not a web page")):
+        [error] = await ask(page_url=f"{site.url}/{name}")
+        assert cause in error
+        assert reader.html.css_first("[aria-invalid]").attributes["name"] == "input.page_url"
+
+    site.headers.clear()
+    guarded = await read(await deployment.start(allow_private_endpoints=False), customer)
+    [error] = await ask(guarded, page_url=url)
+    assert ("not a public web address" in error, site.headers) == (True, [])
+
+
+async def test_nobody_pays_for_an_address_that_is_sent_as_the_page(seller, customer):
+    agent = await seller.sell(ok(word_count=1), inputs=["page_html"])
+    before = await customer.balance()
+    for address in ("https://a.example/x?y=1", "www.a.example", "./saved.html"):
+        order = {"capability": "text.count_words", "input": {"html": address}}
+        refusal = await customer.post("/v1/tasks", order)
+        assert problem(refusal) == (422, "invalid_input")
+        assert "input.page_html: this is only an address" in refusal.text
+    steps = [{"capability": "text.count_words", "bind": {"page_html": "input.page_url"}}]
+    order = {"workflow": steps, "input": {"page_url": "https://a.example/"}}
+    task = await customer.wait_for(await customer.send("/v1/tasks", order))
+    assert "only an address" in task["error"]["detail"]
+    assert (agent.calls, await customer.balance()) == ([], before)
+
+
+async def test_each_item_of_a_list_has_a_box_or_a_file(market, seller, customer, browse, site):
+    await seller.sell(ok(word_count=1), inputs=["pages_html"], optional_inputs=["keywords"])
+    page = await browse(market, customer)
+    await page.goto("/playground?capability=text.count_words")
+    saved = {"name": "a.html", "mimeType": "text/html", "buffer": b"<meta charset=latin1>\xe9"}
+    await page.get_by_label("Or choose files").set_input_files([saved])
+    await page.get_by_label("Keywords, item 1").fill('["Inkwren", "Jotharbor",]')
+    await page.get_by_role("button", name="Get a quote").click()
+    await expect(page.get_by_role("alert")).to_contain_text("looks like a JSON list")
+    await assert_accessible(page)
+
+    pages = page.get_by_role("group", name="Pages HTML")
+    await page.get_by_label("Keywords, item 1").fill("Inkwren\nJotharbor")
+    await page.get_by_label("Pages HTML, item 2").fill("Removed")
+    for number, text in ((3, "<h1>One\n<p>page"), (4, f"{site.url}/mill")):
+        await pages.get_by_role("button", name="Add another").click()
+        await page.get_by_label(f"Pages HTML, item {number}").fill(text)
+    await pages.get_by_role("button", name="Remove item 2").click()
+    await page.get_by_role("button", name="Get a quote").click()
+    await expect(page.get_by_role("heading", name="Your quote")).to_be_visible()
+    assert await quoted_input(customer, page.url) == {
+        "pages_html": ["<meta charset=latin1>é", "<h1>One\n<p>page", "<p>mill — 潮"],
+        "keywords": ["Inkwren", "Jotharbor"],
+    }
+
+    await page.get_by_role("link", name="Change the request").click()
+    await page.get_by_label("Page URLs").fill(f"{site.url}/a\n{site.url}/b")
+    await page.get_by_role("button", name="Get a quote").click()
+    await expect(page.get_by_role("heading", name="Your quote")).to_be_visible()
+    assert (await quoted_input(customer, page.url))["pages_html"] == ["<p>a — 潮", "<p>b — 潮"]
 
 
 async def test_a_result_is_readable_and_inert(market, seller, customer, browse):

@@ -14,6 +14,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from piecework.rules.file_fields import FileLocation, places_in
+from piecework.rules.page_addresses import address_fault
 from piecework.rules.tolerance import relaxed
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
@@ -68,6 +69,10 @@ class IndexedField:
     @property
     def is_compiled(self) -> bool:
         return "schema" in self.__dict__
+
+    def require_no_address(self, value: object, where: str) -> None:
+        if not self.is_own and (fault := address_fault(self.name, value)):
+            raise InvalidInput(f"{where}.{self.name}: {fault}")
 
 
 E = TypeVar("E", bound=IndexedField, covariant=True)

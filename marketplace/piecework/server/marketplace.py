@@ -103,6 +103,7 @@ from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.engine.task_list import TaskList
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
+from piecework.server.files.page_fetcher import PageFetcher
 from piecework.server.files.unfunded_quota import ROW_BYTES
 from piecework.server.imports import reviews
 from piecework.server.imports.credentials import UpstreamCredentials
@@ -401,6 +402,7 @@ class Marketplace:
         self.keys = ApiKeys(
             database, cache, clock, last_uses, lambda owner: require_storage(owner, ROW_BYTES)
         )
+        self.page_fetcher = PageFetcher(database, self.outbound, clock)
         self.oauth_clients = Clients(database, self.outbound, clock, release_slot)
         self.oauth_grants = OAuthGrants(database, cache, clock, self.keys, self.deployment.secret)
         self._build_sign_in()

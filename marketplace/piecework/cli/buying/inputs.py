@@ -10,6 +10,7 @@ import click
 from piecework.cli.files import display_name, read_text
 from piecework.cli.output import print_warning
 from piecework.cli.transfers import upload_once
+from piecework.rules.page_addresses import address_fault
 from piecework.sdk.client.sync_client import Client
 from piecework.sdk.client.transport import path
 from piecework_schemas import limits
@@ -104,6 +105,15 @@ def _value(given: list[str], field: Field, client: Client) -> object:
         raise click.UsageError(f'"{field.name}" is given twice. Write a list as JSON.')
     if are_files and _is_file(field.schema):
         return upload_once(client, given[0][1:]).id
+    if (
+        not are_files
+        and field.status == "approved"
+        and (fault := address_fault(field.name, given[0]))
+    ):
+        raise InvalidInput(
+            f"{field.name}: {fault} Write {field.name}=@FILE, or pipe it in: "
+            f"curl -fsSL URL | piecework ... {field.name}=@-"
+        )
     if not are_files and os.path.isfile(given[0]):  # noqa: PTH113 (Path raises on a long text)
         print_warning(
             f"{field.name} is the text {quoted(given[0])}, not that file's content. "

@@ -18,6 +18,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct, json
 
+from piecework.rules.page_addresses import address_fault
 from piecework.server.batches.cells import (
     BadCell,
     CellReader,
@@ -248,6 +249,8 @@ class _Reading:
         value = self._readers[field].read(cell)
         if value is not None and (misfit := first_misfit([(self._schemas[field], value)])):
             raise BadCell(f"{(misfit.fault or 'it is too large or too deep').rstrip('.')}.")
+        if fault := address_fault(field, value):
+            raise BadCell(fault)
         return value
 
     def _note_fault(self, record: Record, faults: list[str]) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import Row, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.rules.dictionary import FieldIndex, IndexedField, refusal_of
+from piecework.rules.page_addresses import PAGE_FIELDS
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.cache import ReplicatedCache
@@ -56,9 +57,12 @@ class Dictionary(FieldIndex[FieldEntry]):
         return overlay
 
     async def checked_input(self, input: dict[str, Any], account_id: str) -> dict[str, Any]:
-        """Like `check_input`, but it never blocks the event loop."""
+        """Like `check_input`, but it never blocks the event loop. It is for customers' input."""
         await self.check_each([(self, "input", input)], "input", account_id)
-        return self.in_own_names(input)
+        named = self.in_own_names(input)
+        for name in PAGE_FIELDS.intersection(named):
+            self[name].require_no_address(named[name], "input")
+        return named
 
     async def check_values(
         self, inputs: Mapping[str, dict[str, Any]], whole: str, account_id: str

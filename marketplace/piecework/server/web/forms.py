@@ -19,7 +19,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.documents import reader
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, TryLater, quoted
 from piecework_schemas.money import Money
-from piecework_schemas.text import NotText, decode
+from piecework_schemas.text import NotText, decode, label_of
 
 T = TypeVar("T")
 
@@ -118,6 +118,9 @@ class Form:
 
     def add(self, name: str, value: str) -> None:
         self._values.setdefault(name, []).append(value.replace("\r\n", "\n"))
+
+    def remove(self, name: str) -> None:
+        self._values.pop(name, None)
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
@@ -272,8 +275,8 @@ def _too_many_fields() -> TooLarge:
     return TooLarge(f"A form may have {limits.FORM_FIELDS:,} fields.")
 
 
-def upload_text(upload: Upload) -> str:
+def upload_text(upload: Upload, control: str = "file") -> str:
     try:
-        return reader.text_of(upload.content)
+        return reader.text_of(upload.content, label=label_of(upload.content))
     except InvalidRequest as fault:
-        raise InvalidRequest(f"file: {fault.detail}") from None
+        raise InvalidRequest(f"{control}: {quoted(upload.name)}, {fault.detail}") from None

@@ -77,6 +77,7 @@ async def _check_bound_values(
     for field, shared in bound:
         if misfit := shared.misfits.get(field):
             raise refusal_of(misfit, where, field.name)
+        field.require_no_address(shared.value, where)
     await pace()
 
 

@@ -1,17 +1,19 @@
 """Form controls for dictionary fields, and conversion between their text and their values."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from piecework.rules.page_addresses import ADDRESS_FIELDS
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.files.uploads import Upload
 from piecework.server.tasks.state import Fields
-from piecework.server.web.forms import Form
+from piecework.server.web.forms import Form, upload_text
 from piecework.server.web.request import WebRequest
 from piecework.server.web.values import Attachment, attachments
 from piecework_schemas import limits, wire
@@ -20,8 +22,14 @@ from piecework_schemas.fields import Field
 from piecework_schemas.files import FILE_FORMAT
 
 _LINE_CHARS = 1_000
+#: A list's items that may be no longer than this are words or phrases, which have one line.
+_PHRASE_CHARS = 100_000
+#: A longer list is written as JSON, in one box.
+_BOXES = 50
+#: What is meant as a list, even if it is not JSON. "[1] Smith, 2020" is not.
+_LIST = re.compile(r"""\[\s*(?:["'\u201c\u2018{].*|[^\]]*\]?,?)""", re.DOTALL)
 
-Kind = Literal["line", "text", "number", "choice", "lines", "json", "file", "files"]
+Kind = Literal["line", "text", "number", "choice", "items", "json", "file", "files"]
 
 
 class Control(Struct, frozen=True):
@@ -39,6 +47,23 @@ class Control(Struct, frozen=True):
         return self.kind in ("file", "files")
 
     @property
+    def has_short_items(self) -> bool:
+        return (
+            self.kind == "items"
+            and _kind_of_string(self.field.schema["items"], _PHRASE_CHARS) == "line"
+        )
+
+    @property
+    def address_name(self) -> str | None:
+        """For a control of HTML, the name of the control for the page's address."""
+        field = ADDRESS_FIELDS.get(self.field.name) if self.field.status != "own" else None
+        return field and f"input.{field}"
+
+    @property
+    def takes_text_files(self) -> bool:
+        return bool(self.address_name) or (self.kind == "items" and not self.has_short_items)
+
+    @property
     def choices(self) -> list[tuple[str, str]]:
         """Pairs of a choice's JSON and its title."""
         values = self.field.schema.get("enum") or [True, False]
@@ -47,12 +72,15 @@ class Control(Struct, frozen=True):
     def write(self, value: Any) -> list[str]:
         if self.kind == "files":
             return list(value)
-        if self.kind == "lines" and value and all(map(_is_plain_line, value)):
-            return ["\n".join(value)]
+        if self.kind == "items" and 0 < len(value) <= _BOXES and all(map(self._fits_a_box, value)):
+            return list(value)
         return [value if self.kind in ("line", "text", "file") else as_json(value)]
 
     def read(self, form: Form) -> Any:
         """The control's value, or None if it was left empty."""
+        if self.kind == "items":
+            boxes = [text for text in form.all(self.name) if text.strip()]
+            return [item for text in boxes for item in self._items_in(text)] if boxes else None
         if not (text := form[self.name]):
             return None
         match self.kind:
@@ -62,18 +90,36 @@ class Control(Struct, frozen=True):
                 return form.verbatim(self.name)
             case "line" | "file":
                 return text
-            case "lines":
-                return _lines_in(text)
         return from_json(self.name, text, self.kind == "number")
+
+    def _items_in(self, text: str) -> list[str]:
+        """A box holds one item, unless it holds a JSON list or lines of short items."""
+        if _LIST.fullmatch(text.strip()):
+            try:
+                return msgspec.json.decode(text, type=list[str])
+            except (msgspec.DecodeError, RecursionError) as fault:
+                raise InvalidInput(
+                    f"{self.name}: this looks like a JSON list of texts, but it is not one "
+                    f"({fault}). Correct it, or put each item in a box of its own."
+                ) from None
+        if self.has_short_items:
+            return [line.strip() for line in text.splitlines() if line.strip()]
+        return [text]
+
+    def _fits_a_box(self, item: str) -> bool:
+        is_plain = bool(item.strip()) and not _LIST.fullmatch(item.strip())
+        return is_plain and self._items_in(item) == [item]
 
 
 def controls_for(
     dictionary: Dictionary, names: Iterable[str], required: Iterable[str] = ()
 ) -> list[Control]:
-    """Names that the dictionary lacks are left out."""
+    """Names that the dictionary lacks are left out. A page's address comes first."""
     needed = set(required)
     fields = {entry.name: entry.field for entry in map(dictionary.find, names) if entry}
-    return [Control(field, _kind(field.schema), name in needed) for name, field in fields.items()]
+    found = [Control(field, _kind(field.schema), name in needed) for name, field in fields.items()]
+    addresses = {each.address_name for each in found}
+    return sorted(found, key=lambda each: each.name not in addresses)
 
 
 def fill(form: Form, controls: Iterable[Control], values: Fields) -> Form:
@@ -81,7 +127,18 @@ def fill(form: Form, controls: Iterable[Control], values: Fields) -> Form:
         if (value := values.get(control.field.name)) is not None:
             for text in control.write(value):
                 form.add(control.name, text)
+            form.add(f"prefilled.{control.name}", _digest(form.all(control.name)))
     return form
+
+
+def is_prefilled(form: Form, name: str) -> bool:
+    """Whether the control still holds the sample, or the earlier input, that it came with."""
+    return form[f"prefilled.{name}"] == _digest(form.all(name))
+
+
+def _digest(texts: list[str]) -> str:
+    """It ignores line ends, which browsers rewrite."""
+    return sha256("".join(texts).replace("\r", "").replace("\n", "").encode()).hexdigest()[:16]
 
 
 def posted_controls(request: WebRequest, fields: Dictionary) -> list[Control]:
@@ -100,20 +157,22 @@ async def posted_input(request: WebRequest, fields: Dictionary) -> Fields:
 
 
 async def store_uploads(request: WebRequest, fields: Dictionary) -> None:
-    """Store the uploads and add their ids to the form, as a page cannot refill a file input."""
-    form, names = (
-        request.posted,
-        {each.name for each in posted_controls(request, fields) if each.takes_files},
-    )
-    sent = [(name, file) for name, file in form.all_uploads if name in names]
+    """Put each upload's id or text in the form, as a page cannot refill a file input."""
+    form, posted = request.posted, {each.name: each for each in posted_controls(request, fields)}
+    sent = [(posted[name], file) for name, file in form.all_uploads if name in posted]
     if len(sent) > limits.FILES_PER_FORM:
         raise TooLarge(f"A form may send {limits.FILES_PER_FORM} files at most.")
-    for name, file in sent:
-        pieces, size = _whole(file.content), len(file.content)
-        upload = Upload(name=file.name, media_type=file.media_type, size=size, pieces=pieces)
-        form.add(
-            name, (await request.market.file_access.file_store.store(request.caller, upload)).id
-        )
+    for control, file in sent:
+        if control.takes_files:
+            pieces, size = _whole(file.content), len(file.content)
+            upload = Upload(name=file.name, media_type=file.media_type, size=size, pieces=pieces)
+            stored = await request.market.file_access.file_store.store(request.caller, upload)
+            form.add(control.name, stored.id)
+        elif control.takes_text_files:
+            text = upload_text(file, control.name)
+            if control.kind != "items" or is_prefilled(form, control.name):
+                form.remove(control.name)
+            form.add(control.name, text)
 
 
 async def files_chosen(
@@ -148,14 +207,14 @@ def _kind(schema: dict[str, Any]) -> Kind:
         return _kind_of_string(schema)
     is_uniform = kind == "array" and "prefixItems" not in schema
     if is_uniform and isinstance(items, dict) and items.get("type") == "string":
-        return "files" if items.get("format") == FILE_FORMAT else "lines"
+        return "files" if items.get("format") == FILE_FORMAT else "items"
     return "json"
 
 
-def _kind_of_string(schema: dict[str, Any]) -> Kind:
+def _kind_of_string(schema: dict[str, Any], line_chars: int = _LINE_CHARS) -> Kind:
     if schema.get("format") == FILE_FORMAT:
         return "file"
-    is_short = schema.get("maxLength", _LINE_CHARS + 1) <= _LINE_CHARS
+    is_short = schema.get("maxLength", line_chars + 1) <= line_chars
     return "line" if is_short or "format" in schema or "pattern" in schema else "text"
 
 
@@ -163,17 +222,6 @@ def _title(value: object) -> str:
     if isinstance(value, bool):
         return "Yes" if value else "No"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _is_plain_line(item: str) -> bool:
-    return item.splitlines() == [item.strip()] and not item.startswith("[")
-
-
-def _lines_in(text: str) -> list[str]:
-    """A JSON list is the way to write items that have several lines, or no item at all."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(text, type=list[str])
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 async def _whole(content: bytes) -> AsyncIterator[bytes]:

@@ -25,6 +25,7 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying import chats, controls
 from piecework.server.web.buying.controls import Control, as_json, from_json
+from piecework.server.web.buying.page_inputs import input_with_pages
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.storefront.snippets import sample_input
@@ -281,10 +282,9 @@ def _as_lines(labels: dict[str, str]) -> str | None:
 
 
 async def posted_request(request: WebRequest) -> TaskRequest:
-    form, input = (
-        request.posted,
-        await controls.posted_input(request, fields_of(request, request.posted)),
-    )
+    form, shown = request.posted, form_as_typed(request, request.posted)
+    optional = [each.field.name for each in shown.controls if shown.offers and not each.is_required]
+    input = await input_with_pages(request, fields_of(request, form), optional)
     options: dict[str, Any] = {name: form[name] for name in _OPTIONS if form[name]}
     if form["agree"] == "2":
         options["agree"] = 2

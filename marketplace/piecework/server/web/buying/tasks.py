@@ -13,6 +13,7 @@ from piecework.server.web.amounts import format_amount
 from piecework.server.web.buying import chats, controls, graph, task_form
 from piecework.server.web.buying.controls import Control
 from piecework.server.web.buying.graph import lay_out
+from piecework.server.web.buying.page_inputs import input_with_pages
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
@@ -189,7 +190,7 @@ async def cancel_task(request: WebRequest, id: str) -> View:
 @action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=limits.FORM_BYTES)
 async def reply_to_step(request: WebRequest, id: str, step: str) -> View:
     task = await request.market.watcher.wait(request.caller, id, 0)
-    input = await controls.posted_input(request, _fields_of_step(request, task, step))
+    input = await input_with_pages(request, _fields_of_step(request, task, step))
     reply = request.posted.read(Reply, "message", "question", input=input, step=step)
     if len(wire.encode(reply)) > limits.TASK_BYTES:
         raise TooLarge(f"A reply may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")

@@ -25,7 +25,7 @@ document.addEventListener("submit", (event) => {
 
 // Sending one form must not lose what was typed into another on the same page.
 {
-  const fields = [...document.querySelectorAll("form[method=post] :is(textarea, [type=text])")];
+  const fields = [...document.querySelectorAll("form[method=post] :is(textarea, [type=text]):not(.buy-item *)")];
   const keyOf = (field) => `${field.form.getAttribute("action")} ${field.name}`;
   const kept = JSON.parse(sessionStorage.getItem("typed") ?? "{}");
   sessionStorage.removeItem("typed");

@@ -100,6 +100,24 @@
   connect();
 })();
 
+// Adds and removes the boxes of a list's items. The last box is emptied rather than removed.
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-add-item], [data-remove-item]")) return;
+  const list = target.closest(".buy-items");
+  const items = () => [...list.querySelectorAll(".buy-item")];
+  const removed = target.closest(".buy-item");
+  if (!removed || items().length === 1) {
+    const added = items().at(-1).cloneNode(true);
+    added.querySelector("textarea").value = "";
+    items().at(-1).after(added);
+  }
+  removed?.remove();
+  items().forEach((item, index) => {
+    for (const each of item.children) each.ariaLabel = each.ariaLabel.replace(/\d+$/, index + 1);
+  });
+  items().at(-1).querySelector("textarea").focus({ preventScroll: true });
+});
+
 // A form that is too large is refused unread, and what was typed in it would be lost.
 document.addEventListener("change", ({ target }) => {
   if (!target.matches(".buy-control [type=file]")) return;

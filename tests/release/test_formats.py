@@ -10,18 +10,25 @@ import re
 from contextlib import AsyncExitStack
 from datetime import datetime
 from pathlib import Path
+from zipfile import ZipFile
 
 import asyncpg
 import pytest
+from pyotp import TOTP
 
+from piecework import Agent
+from piecework.server.backups import dumps
+from piecework.server.embedded.postgres import MAJOR_VERSION
+from piecework.server.files.access import open_storage
 from tests.cli.terminal import piecework
-from tests.harness import Party
+from tests.harness import Party, batches, eventually
+from tests.harness.apps import App
 from tests.harness.browsers import reading
 from tests.harness.clocks import SetClock
 from tests.harness.files import download
 from tests.harness.imports import TEXT, api, described, imported
 from tests.harness.servers import Deployment
-from tests.release.history import CREDENTIAL, PASSWORD, SETTINGS, patient_agent
+from tests.release.history import CREDENTIAL, PASSWORD, SETTINGS, patient_agent, post_result
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -31,8 +38,12 @@ async def command(line, database_url):
 
 
 async def rows_in(connection):
-    found = await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
-    tables = sorted(row["tablename"] for row in found)
+    """A partition's rows are counted in its parent."""
+    found = await connection.fetch(
+        "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace "
+        "AND relkind IN ('r', 'p') AND NOT relispartition"
+    )
+    tables = sorted(row["relname"] for row in found)
     rows = {name: await connection.fetchval(f"SELECT count(*) FROM {name}") for name in tables}
     # A migration adds the platform's own wallet, which no user stored.
     of_users = "SELECT count(*) FROM wallets WHERE owner_id <> 'account_platform'"
@@ -69,52 +80,116 @@ def as_far_as(now, then):
     return now
 
 
-@pytest.fixture(params=sorted(FORMATS.glob("*")), ids=lambda folder: f"format {folder.name}")
-async def restored(request, services, new_database, tmp_path):
+async def load_unmigrated(backup, url, home):
+    """The database and the files as the release left them, for a server to upgrade in place."""
+    with ZipFile(backup) as archive, archive.open("database.dump") as dump:
+        programs = dumps.client_programs(print)
+        await asyncio.to_thread(dumps.load, programs, url, dump, int(MAJOR_VERSION))
+        storage = await open_storage(home, None)
+        for name in archive.namelist():
+            if name.startswith("files/"):
+                await storage.put(name.removeprefix("files/"), chunks_of(archive.read(name)))
+
+
+async def chunks_of(content):
+    yield content
+
+
+async def restore(backup, url, home):
+    await command(f"restore {backup} --home {home}", url)
+
+
+@pytest.fixture
+async def opened(services, new_database, tmp_path):
     """Its agents' and webhooks' addresses are stale, and private ones are not dialled."""
-    told = json.loads(
-        reworded((request.param / "told.json").read_text()), object_hook=without_unnamed_agent
-    )
-    async with new_database("template0") as url, AsyncExitStack() as stack:
-        await command(f"restore {request.param}/backup.zip --home {tmp_path}/home", url)
+
+    async def open_with(load, folder):
+        text = reworded((folder / "told.json").read_text())
+        told = json.loads(text, object_hook=without_unnamed_agent)
+        await load(folder / "backup.zip", url, tmp_path / "home")
         connection = await asyncpg.connect(url)
         stack.push_async_callback(connection.close)
-        rows = await rows_in(connection)
+        rows = await rows_in(connection) if load is restore else None
         market = await Deployment(services, url, None, tmp_path / "home", stack).start(
             SetClock(datetime.fromisoformat(told["now"])),
             **SETTINGS,
             capacity_wait_seconds=120,
             allow_private_endpoints=False,
         )
-        yield market, told, rows
+        return market, told, rows
+
+    async with new_database("template0") as url, AsyncExitStack() as stack:
+        yield open_with
 
 
-async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
-    market, told, rows = restored
+async def assert_tells_the_same(market, told):
+    for name, answers in told["answers"].items():
+        party = Party(market, name, told["keys"][name])
+        for path, then in answers.items():
+            # An import that waited is published, which the last test checks.
+            if told["unfinished"]["working"] not in path and path != "/v1/imports":
+                assert as_far_as(await party.read(path), then) == then, (name, path)
+    alice = Party(market, "alice", told["keys"]["alice"])
+    assert await download(alice, told["file"]) == b"A file of the customer's own."
+
+
+async def go_on_with(kept, carol, north):
+    """A second factor, an app, a paused batch, a schedule and a deferred result still work."""
+    market = carol.market
+    async with reading(market) as dave:
+        await dave.open("/sign-in")
+        await dave.submit("/sign-in", name="dave@example.com", password=PASSWORD)
+        # The code of the present period may be the one that he has used already.
+        code = TOTP(kept["second_factor"]).at(market.inner.clock.now(), counter_offset=1)
+        assert await dave.submit("/two-factor", code=code) == 200, dave.text
+    app = App(market, kept["app"]["id"], kept["app"]["secret"])
+    tokens = (await app.refresh(kept["tokens"])).raise_for_status().json()
+    assert (await app.holding(tokens).read("/v1/account"))["name"] == "carol"
+    await post_result(market, kept["deferred"])
+    deferred = await carol.wait_for({"id": kept["deferred"]["task_id"]})
+    assert deferred["output"] == {"word_count": 3}
+
+    agent = Agent("tally", version="2", description="Counts words.")
+
+    @agent.capability("text.tally", outputs=["word_count"], price="0.10")
+    async def tally(text: str):
+        """Counts words."""
+        return {"word_count": len(text.split())}
+
+    async def has_run():
+        return (await carol.read(kept["schedule"]))["last_run"]["status"] == "completed"
+
+    async with agent.serving(market.url, north.key):
+        batch = await batches.resume(carol, {"id": kept["batch"]}, max_price="1")
+        await carol.send(f"{kept['schedule']}/runs")
+        await eventually(has_run)
+    counts = [row["output"]["word_count"] for row in await batches.rows_of(carol, batch)]
+    assert counts == [1, 2, 3]
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.glob("*")), ids=lambda it: f"format {it.name}")
+async def test_a_backup_opens_whole_and_goes_on(opened, folder):
+    market, told, rows = await opened(restore, folder)
     parties = {name: Party(market, name, key) for name, key in told["keys"].items()}
     alice, unfinished = parties["alice"], told["unfinished"]
 
     assert as_far_as(rows, told["rows"]) == told["rows"]
-    for name, answers in told["answers"].items():
-        for path, then in answers.items():
-            # An import that waited is published, which the next test checks.
-            if unfinished["working"] not in path and path != "/v1/imports":
-                assert as_far_as(await parties[name].read(path), then) == then, (name, path)
+    await assert_tells_the_same(market, told)
     lines = (await alice.read("/v1/entries"))["items"]
     plans = {(line["agent"], line["plan"]) for line in lines if "subscription" in line["kind"]}
     assert ("acme/patient", "Patience") in plans
     paid = [each for each in (await alice.read("/v1/topups"))["items"] if each["paid_at"]]
     receipts = [await alice.read(f"/v1/topups/{each['id']}/receipt") for each in paid]
     assert [receipt["number"] for receipt in receipts] == [2, 1]
-    assert await download(alice, told["file"]) == b"A file of the customer's own."
-    assert (
-        await market.inner.vault.credential_of("acme/books", "https://books.example") == CREDENTIAL
-    )
+    secret = await market.inner.vault.secret_of("acme/books", "https://books.example")
+    assert secret.credential == CREDENTIAL
     assert (await alice.task(key="recent"))["status"] == "completed"
     async with reading(market) as bob:
         await bob.open("/sign-in")
         assert await bob.submit("/sign-in", name="bob", password=PASSWORD) == 200
 
+    if folder.name != "1":
+        await go_on_with(told["kept"], parties["carol"], parties["north"])
     (is_free := asyncio.Event()).set()
     async with patient_agent(is_free).serving(market.url, parties["acme"].key):
         await alice.send(f"/v1/tasks/{unfinished['asking']}/reply", {"message": "Two"})
@@ -125,8 +200,9 @@ async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
     assert (audit["problems"], audit["held"]) == ([], "0.000000")
 
 
-async def test_a_stored_import_that_waited_is_live_under_its_own_fields(restored):
-    market, told, _ = restored
+async def test_a_database_of_format_1_is_upgraded_in_place_and_its_waiting_import_goes_live(opened):
+    market, told, _ = await opened(load_unmigrated, FORMATS / "1")
+    await assert_tells_the_same(market, told)
     acme, before = Party(market, "acme", told["keys"]["acme"]), told["answers"]["acme"]
     shelve = ("shelve", {"shelf_mark": described("Where a book stands.")}, {"text": TEXT})
 

@@ -1,12 +1,11 @@
 """The pages for finding tasks, for spending and budgets by label, and for schedules."""
 
-import asyncio
 from datetime import UTC, datetime, timedelta
 
 from tests.harness import eventually, ok
 from tests.harness.clocks import SetClock
 from tests.harness.gateways import CHAT
-from tests.web.test_sessions import Mailbox
+from tests.harness.mail import mail_server
 
 MARKUP = '<b a="1">&ann'
 
@@ -54,16 +53,11 @@ async def test_labels_are_given_found_added_up_and_capped(market, seller, custom
 
 
 async def test_a_task_is_scheduled_and_its_owner_is_told_of_its_pause(deployment, read, sql):
-    mailbox, clock = Mailbox(), SetClock(datetime.now(UTC))
-    async with await asyncio.start_server(mailbox.take, "127.0.0.1") as smtp:
+    clock = SetClock(datetime.now(UTC))
+    async with mail_server() as mailbox:
         # Only this server's clock is moved on, so it is the one that finds the run due.
         market = await deployment.start()
-        await deployment.start(
-            clock,
-            smtp_url=f"smtp://127.0.0.1:{smtp.sockets[0].getsockname()[1]}",
-            public_url="http://market.example",
-            mail_from="desk@market.example",
-        )
+        await deployment.start(clock, **mailbox.settings)
         seller, customer = await market.account("acme"), await market.account("alice", "1.00")
         await seller.sell(ok(word_count=3))
         await sql.execute(

@@ -1,17 +1,16 @@
 """Sessions and links end with their key, addresses are confirmed, and guesses slow their sender."""
 
 import asyncio
-import email
-import email.policy
 import re
 
 import asyncpg
 import pytest
 
 from tests.db.revisions import set_up_at
-from tests.harness import Party, eventually, never
+from tests.harness import Party, never
 from tests.harness.browsers import PASSWORD, link_for
 from tests.harness.clocks import SkippingClock
+from tests.harness.mail import mail_server
 from tests.web.test_entrance import is_signed_in, sign_in, sign_up
 
 NEW_OPERATOR_KEY = "the-key-that-replaces-the-first-one"
@@ -154,51 +153,10 @@ async def test_a_wait_and_a_stream_end_with_their_key(market, seller, customer, 
     assert (await waiting).status_code in (401, 403)
 
 
-class Mailbox:
-    """An SMTP server on loopback that keeps each letter, and the path of any one-time link."""
-
-    def __init__(self):
-        self.letters, self.links = [], asyncio.Queue()
-
-    async def take(self, incoming, outgoing):
-        outgoing.write(b"220 ready\r\n")
-        while (line := await incoming.readline()) and not line.upper().startswith(b"QUIT"):
-            if line.upper().startswith(b"DATA"):
-                outgoing.write(b"354 go on\r\n")
-                sent = await incoming.readuntil(b"\r\n.\r\n")
-                letter = email.message_from_bytes(sent, policy=email.policy.default)
-                self.letters.append(letter)
-                if link := re.search(r"http://market\.example(/\S+/\S+)", letter.get_content()):
-                    self.links.put_nowait((letter["To"], link[1]))
-            outgoing.write(b"250 ok\r\n")
-        outgoing.write(b"221 bye\r\n")
-        outgoing.close()
-
-    async def next_link(self, recipient, kind):
-        await eventually(self.links.qsize)
-        to, path = self.links.get_nowait()
-        assert (to, path.split("/")[1]) == (recipient, kind)
-        return path
-
-    async def letter(self, recipient, subject):
-        def found():
-            return [e for e in self.letters if e["To"] == recipient and subject in e["Subject"]]
-
-        await eventually(found)
-        return found()[-1].get_content()
-
-
 @pytest.fixture
 async def mailing(deployment):
-    mailbox = Mailbox()
-    async with await asyncio.start_server(mailbox.take, "127.0.0.1") as smtp:
-        market = await deployment.start(
-            SkippingClock(),
-            smtp_url=f"smtp://127.0.0.1:{smtp.sockets[0].getsockname()[1]}",
-            public_url="http://market.example",
-            mail_from="Piecework <desk@market.example>",
-        )
-        yield market, mailbox
+    async with mail_server() as mailbox:
+        yield await deployment.start(SkippingClock(), **mailbox.settings), mailbox
 
 
 async def ask_for_reset(reader, name="carol"):

@@ -1,45 +1,21 @@
 """Notices by mail."""
 
 import asyncio
-import email
-import email.policy
 
 from tests.harness import ok
 from tests.harness.clocks import SkippingClock
 from tests.harness.endpoints import failure
+from tests.harness.mail import mail_server
 from tests.harness.markets import manifest
 from tests.harness.waiting import eventually
-
-
-class Postbox:
-    """An SMTP server on loopback, which can turn its callers away."""
-
-    def __init__(self):
-        self.letters, self.refusals, self.is_open = [], 0, False
-
-    async def take(self, incoming, outgoing):
-        self.refusals += not self.is_open
-        outgoing.write(b"220 ready\r\n" if self.is_open else b"421 later\r\n")
-        while (line := (await incoming.readline()).upper()) and not line.startswith(b"QUIT"):
-            if line.startswith(b"DATA"):
-                outgoing.write(b"354 go on\r\n")
-                sent = await incoming.readuntil(b"\r\n.\r\n")
-                self.letters.append(email.message_from_bytes(sent, policy=email.policy.default))
-            outgoing.write(b"250 ok\r\n")
-        outgoing.write(b"221 bye\r\n")
-        outgoing.close()
 
 
 async def test_each_notice_is_mailed_once_across_an_outage_and_a_restart(
     deployment, sql, no_automatic_examples
 ):
-    postbox, clock = Postbox(), SkippingClock()
-    async with await asyncio.start_server(postbox.take, "127.0.0.1") as smtp:
-        settings = {
-            "smtp_url": f"smtp://127.0.0.1:{smtp.sockets[0].getsockname()[1]}",
-            "public_url": "http://market.example",
-            "mail_from": "desk@market.example",
-        }
+    clock = SkippingClock()
+    async with mail_server() as mailbox:
+        mailbox.is_open, settings = False, mailbox.settings
         market = await deployment.start(clock, **settings)
         operator, acme, alice = (
             market.operator,
@@ -68,16 +44,16 @@ async def test_each_notice_is_mailed_once_across_an_outage_and_a_restart(
         )
         paid = {"amount": "0.85", "reference": "Bank 1"}
         await operator.send("/v1/accounts/acme/payouts", paid, headers={"Idempotency-Key": "1"})
-        await eventually(lambda: postbox.refusals)
+        await eventually(lambda: mailbox.refusals)
         await market.stop()
 
-        postbox.is_open, clock.seconds = True, clock.seconds + 3_600
+        mailbox.is_open, clock.seconds = True, clock.seconds + 3_600
         servers = [await deployment.start(clock, **settings) for _ in range(2)]
         await asyncio.gather(*(each.inner.mail.send_due() for each in servers))
         await eventually(lambda: sql.fetchval("SELECT count(*) = 0 FROM mails"))
 
-    told = {letter["Subject"]: letter for letter in postbox.letters}
-    assert len(told) == len(postbox.letters)
+    told = {letter["Subject"]: letter for letter in mailbox.letters}
+    assert len(told) == len(mailbox.letters)
     assert {subject: letter["To"].partition("@")[0] for subject, letter in told.items()} == {
         "Your balance is low": "alice",
         "Your dispute was accepted": "alice",

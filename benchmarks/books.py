@@ -57,7 +57,7 @@ class Bench:
             print(f"  {path.rstrip('?'):60} median {median:6.1f} ms, worst {times_ms[-1]:6.1f} ms")
 
     async def close_month(self, book: Book, ends_at: datetime) -> None:
-        """As the chore will once the month is over. It is rolled back, as calls still come in."""
+        """As a server does once the month is over. It is rolled back, as calls still come in."""
         async with self._database.transaction() as connection:
             started = time.perf_counter()
             closed = await months.close_next(

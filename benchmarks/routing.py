@@ -8,7 +8,7 @@ from statistics import fmean, median
 from time import process_time
 from typing import get_args
 
-from benchmarks import upsets
+from benchmarks import market_changes
 from benchmarks.markets import Agent, Market, all_free
 from benchmarks.offers import make_index, make_offer
 from piecework_routing.offers import OfferIndex
@@ -59,24 +59,26 @@ def _closed(markets: list[Market], rule: Callable[[Market], Agent] | None) -> st
     return _percent([distance_closed(market, market.run(TASKS, rule)) for market in markets])
 
 
-def report_upsets(seeds: range) -> None:
+def report_changes(seeds: range) -> None:
     print("\nTraffic lost after 30 tasks: mean (worst). Tasks until it leads: median (worst)")
     _row("", PRESETS)
-    for fault in get_args(upsets.Fault):
+    for fault in get_args(market_changes.Fault):
         # Under the other two, an agent that has only slowed down should keep its traffic.
         presets = PRESETS[:2] if fault == "ten times slower" else PRESETS
-        runs = [[upsets.turn_bad(Market(seed, p), fault) for seed in seeds] for p in presets]
+        runs = [
+            [market_changes.turn_bad(Market(seed, p), fault) for seed in seeds] for p in presets
+        ]
         _row(f"{fault}: traffic lost", [_percent([lost for lost, _ in row]) for row in runs])
-        _row("  mended: leads again", [_spread([back for _, back in row]) for row in runs])
-    led = [[upsets.newcomer(Market(seed, p)) for seed in seeds] for p in PRESETS]
+        _row("  fixed: leads again", [_spread([back for _, back in row]) for row in runs])
+    led = [[market_changes.newcomer(Market(seed, p)) for seed in seeds] for p in PRESETS]
     _row("a better newcomer leads", [_spread(row) for row in led])
 
 
 def report_cheats(seeds: range) -> None:
     print("\nMarkets in which a cheat ends behind its honest twin (its share of late traffic)")
     _row("", PRESETS)
-    for how in get_args(upsets.Cheat):
-        runs = [[upsets.cheat(Market(seed, p), how) for seed in seeds] for p in PRESETS]
+    for how in get_args(market_changes.Cheat):
+        runs = [[market_changes.cheat(Market(seed, p), how) for seed in seeds] for p in PRESETS]
         behind = [sum(lost for lost, _ in row) for row in runs]
         shares = [fmean(share for _, share in row) for row in runs]
         _row(how, [f"{n}/{len(seeds)} ({s:.0%})" for n, s in zip(behind, shares, strict=True)])
@@ -151,7 +153,7 @@ def _row(label: str, cells: Sequence[str]) -> None:
 def main() -> None:
     reports = {
         "choice": report_choice,
-        "upsets": report_upsets,
+        "changes": report_changes,
         "cheats": report_cheats,
         "speed": report_speed,
     }

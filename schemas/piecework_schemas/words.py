@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import filterfalse, pairwise, zip_longest
-from typing import NamedTuple
 from unicodedata import normalize
 
 #: For a regular expression's `[...]`: Thai, Lao, Burmese, Khmer, Japanese and Chinese, which put
@@ -28,32 +27,16 @@ _STOP_WORDS = frozenset(
 )
 
 
-class Token(NamedTuple):
-    """A word, or a whole run of a script that has no spaces."""
-
-    text: str
-    is_unspaced: bool
-
-    def pairs(self) -> list[str]:
-        """Unspaced text is compared by each pair of its characters."""
-        return pairs_in(self.text)
-
-
 def pairs_in(run: str) -> list[str]:
+    """Unspaced text is compared by each pair of its characters."""
     return list(map("".join, pairwise(run)))
 
 
-def tokens_in(text: str) -> list[Token]:
-    """In order, in lower case and without stop words."""
-    tokens = []
-    for words, run in segments_in(text):
-        tokens += [Token(word, is_unspaced=False) for word in words]
-        tokens += [Token(run, is_unspaced=True)] if run else []
-    return tokens
-
-
 def segments_in(text: str) -> Iterator[tuple[Iterator[str], str]]:
-    """The same in bulk: each series of words, with the unspaced run after it, or "" at the end."""
+    """Each series of words, with the run of unspaced text after it, or "" at the end.
+
+    They are in lower case and without stop words.
+    """
     parts = _RUN.split(normalize("NFKC", text).casefold())
     for spaced, run in zip_longest(parts[::2], parts[1::2], fillvalue=""):
         yield filterfalse(_STOP_WORDS.__contains__, _WORD.findall(spaced)), run

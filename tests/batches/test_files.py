@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import openpyxl
 import pytest
 
+from piecework.server.batches import scratch
 from piecework.server.batches.cells import BadCell, CellReader
-from piecework.server.batches.operations import remove_abandoned_folders
 from tests.harness import capability, manifest, ok
 from tests.harness.batches import begin, rows_of, run
 from tests.harness.refusals import refusal
@@ -204,6 +204,6 @@ async def test_only_a_folder_that_no_reading_still_uses_is_removed(tmp_path, mon
         if name.endswith("old"):
             os.utime(tmp_path / name, (0, 0))
 
-    await remove_abandoned_folders()
+    await scratch.remove_abandoned()
 
     assert {each.name for each in tmp_path.iterdir()} == {"piecework-batch-new", "other-old"}

@@ -12,7 +12,7 @@ from tests.harness.accessibility import assert_accessible
 from tests.harness.apps import App
 from tests.harness.browsers import PASSWORD, link_for
 from tests.harness.clocks import SkippingClock
-from tests.keeping import test_recovery
+from tests.stored_data import test_recovery
 from tests.web import test_sessions
 from tests.web.test_entrance import is_signed_in, sign_in
 from tests.web.test_labels import link

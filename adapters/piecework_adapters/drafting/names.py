@@ -15,7 +15,7 @@ from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_schemas import limits
 from piecework_schemas.imports import ImportRequest
 from piecework_schemas.names import snake_case
-from piecework_schemas.words import tokens_in
+from piecework_schemas.words import pairs_in, segments_in
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 _HASH_CHARS = 6
@@ -26,8 +26,8 @@ _REVISION = re.compile(r"-v\d\d?$")
 
 def words_in(text: str) -> set[str]:
     """The singular words of a text, without stop words. Unspaced text gives pairs of characters."""
-    words = (token.pairs() if token.is_unspaced else [token.text] for token in tokens_in(text))
-    return {word.removesuffix("s") for word in chain.from_iterable(words)}
+    segments = (chain(words, pairs_in(run)) for words, run in segments_in(text))
+    return {word.removesuffix("s") for word in chain.from_iterable(segments)}
 
 
 def overlap(some: Set[str], others: Set[str]) -> float:

@@ -3,7 +3,7 @@
 import unicodedata
 from typing import NamedTuple
 
-from piecework_schemas.words import tokens_in
+from piecework_schemas.words import pairs_in, segments_in
 
 
 class NoteTerms(NamedTuple):
@@ -17,8 +17,9 @@ class NoteTerms(NamedTuple):
 
 
 def terms_of(text: str, most_chars: int) -> NoteTerms:
-    tokens = tokens_in(unicodedata.normalize("NFKC", text).casefold()[:most_chars])
-    words = [token.text for token in tokens if not token.is_unspaced]
-    grams = {gram for run in tokens if run.is_unspaced for gram in (*run.text, *run.pairs())}
+    words, grams = list[str](), set[str]()
+    for spaced, run in segments_in(unicodedata.normalize("NFKC", text).casefold()[:most_chars]):
+        words += spaced
+        grams.update(run, pairs_in(run))
     grams.update(word for word in words if not word.isalnum())
     return NoteTerms(" ".join(words), " ".join(grams))

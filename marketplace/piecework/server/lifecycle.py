@@ -7,7 +7,6 @@ from functools import partial
 from random import Random
 
 from piecework.server.accounts import accounts
-from piecework.server.batches.operations import remove_abandoned_folders
 from piecework.server.billing.stripe import require_same_mode
 from piecework.server.bus.connection import require_confined
 from piecework.server.clock import Clock
@@ -118,7 +117,6 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.retention.start(background)
     market.erasure.start(background)
     market.batch_runner.start(background)
-    background.every(_CLEAR_SECONDS, remove_abandoned_folders, name="Batches.remove_folders")
     market.key_sender.start(background)
     market.attempt_sums.start(background)
     background.every(_CLEAR_SECONDS, partial(_clear_expired, market), name="Marketplace._tidy")

@@ -70,6 +70,7 @@ from piecework.server.catalog.opinions import OpinionCache
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.releases import Releases
 from piecework.server.catalog.reputation import Reputation
+from piecework.server.catalog.validation import ManifestValidator
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.db.deployment import Deployment
@@ -206,8 +207,9 @@ class Marketplace:
         self.nats_transport = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
         self.availability = Availability(self.catalog, self.nats_transport.instances)
         self.stand_ins = StandIns(self.catalog, self.availability)
+        validator = ManifestValidator(self.catalog, self.dictionary, self.outbound)
         self.publisher = Publisher(
-            self.catalog, self.availability, self.dictionary, self.outbound, self.shared
+            self.catalog, self.availability, self.dictionary, validator, self.shared
         )
         self.planner = Planner(
             self.catalog,
@@ -330,7 +332,7 @@ class Marketplace:
             availability=self.availability,
             stand_ins=self.stand_ins,
             hire_deps=HireDeps(
-                submit=self._submit_hire,
+                submit=self._admit_and_submit,
                 watcher=self.watcher,
                 authenticator=self.authenticator,
                 clock=self.clock,
@@ -349,10 +351,10 @@ class Marketplace:
             streams=self.streams,
         )
 
-    async def _submit_hire(self, submission: Submission) -> Task:
-        """A hire comes over NATS rather than HTTP, so it passes admission control here."""
-        with (entry := self.admission.ticket()):
-            await entry.take_turn(submission.caller.account_id, "orders")
+    async def _admit_and_submit(self, submission: Submission) -> Task:
+        """For orders that do not come over HTTP, such as a hire or a batch's row."""
+        with (ticket := self.admission.ticket()):
+            await ticket.take_turn(submission.caller.account_id, "orders")
             return await self.intake.submit(submission)
 
     def _intake(self) -> Intake:
@@ -521,7 +523,7 @@ class Marketplace:
                 catalog=self.catalog,
                 delegates=self.delegates,
                 checker=checker,
-                submit=self._submit_hire,
+                submit=self._admit_and_submit,
             ),
         )
         self.case_probes = CaseProbes(
@@ -541,7 +543,7 @@ class Marketplace:
             admission=self.admission,
             intake=self.intake,
             batches=self.batches,
-            submit=self._submit_hire,
+            submit=self._admit_and_submit,
         )
         self.scheduler = Scheduler(
             settings=self.settings,
@@ -571,7 +573,7 @@ class Marketplace:
                 database=database,
                 watcher=self.watcher,
                 commands=self.commands,
-                submit=self._submit_hire,
+                submit=self._admit_and_submit,
             ),
             webhooks=self.webhooks,
             lease=timedelta(seconds=self.settings.lease_seconds),

@@ -160,7 +160,7 @@ def _scored_estimate(
     if (usable := passing * right) < 1:
         success, quality = estimate.success * usable, estimate.quality * usable
         estimate = Estimate(estimate.cost, estimate.seconds, success, quality)
-    heyday = profile.heyday
+    best_record = profile.best_record
     attempts = 0 if offer.version_id != profile.version_id else profile.version_samples
     error = hypot(
         success_power(weights) * tally.success_error,
@@ -174,7 +174,9 @@ def _scored_estimate(
         tally.usual_seconds if tally.timed else None,
         _penalty_of(weights, estimate),
         error,
-        _penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
+        _penalty_of(weights, estimate_from(offer, best_record, waived=waived))
+        if best_record
+        else inf,
         *_cooldown(profile, customer_id) if attempts else (0.0, False),
         untried=attempts < (1 if tally.timed else FAILURES_IN_A_ROW),
         fails_checks=passing < _USUAL_PASS_RATE,

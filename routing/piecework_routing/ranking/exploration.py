@@ -48,7 +48,7 @@ class TrialDecision(Struct, frozen=True, gc=False):
             for entry, scored in self.rivals
             if scored.untried
             or scored.failing
-            or (scored.profile.mending and self.once_led(scored))
+            or (scored.profile.recovery_streak and self.once_led(scored))
             or entry.penalty - _OPTIMISM * scored.error < bar
         ]
 

@@ -61,7 +61,7 @@ INHERITED = 0.3
 _OUTCOMES_AFTER_CHANGE = 2.0
 #: How much longer than others a customer whose last attempt failed is remembered.
 _KEEP_FAILING_SECONDS = 600.0
-#: After this many attempts in a row that match `heyday`, the agent has recovered.
+#: After this many attempts in a row that match `best_record`, the agent has recovered.
 _ATTEMPTS_TO_RECOVER = 30
 
 
@@ -162,9 +162,9 @@ class Profile(Struct):
     cooldown: SharedCooldown = field(default_factory=SharedCooldown)
     drift: SharedDrift = field(default_factory=SharedDrift)
     #: The record from before the agent got worse. Trials test whether it is that good again.
-    heyday: Tally | None = None
+    best_record: Tally | None = field(default=None, name="heyday")
     #: How many attempts in a row have been as good as that.
-    mending: int = 0
+    recovery_streak: int = field(default=0, name="mending")
     customers: dict[str, CustomerStats] = {}
     #: The first few customers who rated it.
     raters: list[str] = []
@@ -266,8 +266,8 @@ class Profile(Struct):
 
     def _note(self, seen: Observation, stats: CustomerStats) -> None:
         self.version_samples += 1
-        if self.heyday:
-            self._watch_recovery(seen, self.heyday)
+        if self.best_record:
+            self._watch_recovery(seen, self.best_record)
         if seen.verified:
             self.version_results += 1
             self.cooldown.succeed(seen.at)
@@ -300,14 +300,14 @@ class Profile(Struct):
 
     def _after_change(self, history: Tally, stats: CustomerStats, *, fell: bool) -> float:
         record = self.shared.plus(stats.tally, stats.capped_weight())
-        if fell and (self.heyday is None or record.verified > 2 * self.heyday.verified):
-            self.heyday, self.mending = record, 0
+        if fell and (self.best_record is None or record.verified > 2 * self.best_record.verified):
+            self.best_record, self.recovery_streak = record, 0
         return _discard_factor(history)
 
-    def _watch_recovery(self, seen: Observation, heyday: Tally) -> None:
-        self.mending = self.mending + 1 if matches_record(seen, heyday) else 0
-        if self.mending >= _ATTEMPTS_TO_RECOVER:
-            self.heyday, self.mending = None, 0
+    def _watch_recovery(self, seen: Observation, best_record: Tally) -> None:
+        self.recovery_streak = self.recovery_streak + 1 if matches_record(seen, best_record) else 0
+        if self.recovery_streak >= _ATTEMPTS_TO_RECOVER:
+            self.best_record, self.recovery_streak = None, 0
 
     def _fade(self, kept: float) -> None:
         self.age -= log(kept)

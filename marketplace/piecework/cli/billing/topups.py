@@ -190,7 +190,7 @@ def terms(as_json: bool) -> None:
 def reconcile(days: int | None, as_json: bool) -> None:
     """Compare the books with Stripe, as the operator.
 
-    Posts what missed webhooks left out. Exits with 1 on any difference, mended or not.
+    Posts what missed webhooks left out. Exits with 1 on any difference, fixed or not.
 
     \b
     Examples:
@@ -228,7 +228,7 @@ def _print_topup(topup: "TopUp", as_json: bool) -> None:
 
 def _print_differences(outcome: "Reconciliation") -> None:
     for each in outcome.differences:
-        label = click.style("Mended:" if each.mended else "Difference:", fg="red")
+        label = click.style("Fixed:" if each.mended else "Difference:", fg="red")
         click.echo(f"{label} {one_line(each.subject)}: {one_line(each.detail)}")
     since = f"since {outcome.since:%Y-%m-%d}"
     if outcome.ok:

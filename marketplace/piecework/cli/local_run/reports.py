@@ -91,7 +91,7 @@ def _print_comparison(comparison: Comparison) -> None:
     rows = [(key, before, now, f"{now - before:+}") for key, (before, now) in pairs.items()]
     click.echo()
     print_table((f"IN BOTH RUNS ({comparison.now.cases})", "BEFORE", "NOW", "CHANGE"), rows, "")
-    print_details({"Regressed": comparison.regressed, "Mended": comparison.mended})
+    print_details({"Regressed": comparison.regressed, "Fixed": comparison.mended})
 
 
 def _shown(value: object) -> str:

@@ -4,8 +4,7 @@ Restored books show earnings that have been paid since, and keys that have been 
 """
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from piecework.server.db.tables.market import api_keys
 from piecework.server.db.tables.operations import recovery, unconfirmed_accounts
 from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
-from piecework.server.oversight.moderation import OperatorChange
+from piecework.server.oversight.moderation import operator_change
 from piecework_metering import ledger
 from piecework_metering.payouts import sending
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -92,7 +91,7 @@ class RestoreRecovery:
     async def confirm_payouts(self, caller: Caller, asked: PayoutsConfirmation) -> Recovery:
         caller.require_operator("manage")
         missing = await self.lost_payouts(caller)
-        async with self._operator_change(caller) as decision:
+        async with operator_change(self._cache, self._context.clock, caller) as decision:
             connection = decision.change.connection
             if not (await lost.recovery_status(connection)).payouts_confirmed:
                 await lost.book(
@@ -117,7 +116,7 @@ class RestoreRecovery:
             )
 
     async def confirm_keys(self, caller: Caller, asked: KeysConfirmation) -> Recovery:
-        async with self._operator_change(caller) as decision:
+        async with operator_change(self._cache, self._context.clock, caller) as decision:
             change, connection = decision.change, decision.change.connection
             if (await lost.recovery_status(connection)).keys_confirmed:
                 raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
@@ -148,12 +147,6 @@ class RestoreRecovery:
             await change.touch("account", *everyone)
             await change.touch("webhook", *everyone)
         log.warning("The database lacked %d notes of the recovery log. They are replayed.", count)
-
-    @asynccontextmanager
-    async def _operator_change(self, caller: Caller) -> AsyncIterator[OperatorChange]:
-        caller.require_operator("manage")
-        async with self._cache.change() as change:
-            yield OperatorChange(change, caller, self._context.clock.now())
 
 
 async def begin(connection: AsyncConnection, restored_to: datetime, now: datetime) -> None:

@@ -1,11 +1,7 @@
 """Batch operations: create, read, resume, cancel and erase."""
 
 import asyncio
-import shutil
-import tempfile
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -19,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.admission.tickets import release_slot
-from piecework.server.batches import reuse, state
+from piecework.server.batches import reuse, scratch, state
 from piecework.server.batches.estimator import Estimated, Estimator
 from piecework.server.batches.reader import COPIED_COLUMNS
 from piecework.server.batches.runs import BatchRunner
@@ -53,9 +49,6 @@ _CANCEL_SECONDS = 5
 _ERASED_AT_ONCE = 200
 #: What a row takes beside its cells, with its index.
 _ROW_BYTES = 200
-_SCRATCH_PREFIX = "piecework-batch-"
-#: No reading takes this long.
-_SCRATCH_SECONDS = 3_600
 
 
 class Content(NamedTuple):
@@ -97,7 +90,7 @@ class Batches:
         await self.cache.refresh()
         request = await self.estimator.request_for_rows(caller, asked)
         id, name = new_id("batch", self.clock.now()), source.name[: limits.FILE_NAME_CHARS]
-        async with self.heavy_jobs.turn(caller.account_id), _scratch_folder() as folder:
+        async with self.heavy_jobs.turn(caller.account_id), scratch.folder() as folder:
             await self._save(source, folder / "source")
             found = await self.estimator.estimate(
                 caller, asked, request, folder, batch_id=id, name=name
@@ -265,27 +258,6 @@ def _digest(asked: BatchRequest, source: File | Content) -> str:
     content = source.sha256 if isinstance(source, File) else sha256(source.data).hexdigest()
     options = replace(asked, max_price=None, concurrency=None, source=None)
     return digest_of(replace(options, file=content, rows=None))
-
-
-@asynccontextmanager
-async def _scratch_folder() -> AsyncIterator[Path]:
-    folder = tempfile.mkdtemp(prefix=_SCRATCH_PREFIX)
-    try:
-        yield Path(folder)
-    finally:
-        await asyncio.to_thread(shutil.rmtree, folder)
-
-
-async def remove_abandoned_folders() -> None:
-    """A server that is killed while it reads a file leaves the customer's rows on its disk."""
-
-    def remove() -> None:
-        for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
-            with suppress(OSError):
-                if time.time() - folder.stat().st_mtime > _SCRATCH_SECONDS:
-                    shutil.rmtree(folder)
-
-    await asyncio.to_thread(remove)
 
 
 async def _require_room(connection: AsyncConnection, caller: Caller, size: int) -> None:

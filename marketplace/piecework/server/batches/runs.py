@@ -17,7 +17,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.delegation import Delegates
-from piecework.server.batches import state
+from piecework.server.batches import scratch, state
 from piecework.server.batches.estimator import Estimator, prices_of, with_row
 from piecework.server.batches.flow_control import Bills, Window
 from piecework.server.batches.row_tasks import Orderer, RowTasks, Try, Withdrawn
@@ -45,6 +45,7 @@ from piecework_schemas.webhooks import EventType
 
 _LEFT = "A batch is left for its next owner"
 _POLL_SECONDS = 1
+_CLEAR_SECONDS = 600
 _COMMIT_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 3
 _DEFAULT_CONCURRENCY = 256
@@ -124,6 +125,7 @@ class BatchRunner:
     def start(self, background: BackgroundJobs) -> None:
         self.background = background
         self.wake = background.every(_POLL_SECONDS, self._take_due, name="Batches.run_due")
+        background.every(_CLEAR_SECONDS, scratch.remove_abandoned, name="Batches.remove_folders")
 
     async def _take_due(self) -> None:
         """One at a time, so that processes share them."""

@@ -180,9 +180,9 @@ class Reconciler:
         except StripeApiError as error:
             detail = f"The books have {records.describe_amount(record)} as {record.status}."
             return [Difference(record.id, f"{detail} {error.detail}")]
-        mended = _missed(await self._topups.apply(record, payment))
+        fixed = _missed(await self._topups.apply(record, payment))
         return [
-            *(Difference(record.id, detail, mended=True) for detail in mended),
+            *(Difference(record.id, detail, mended=True) for detail in fixed),
             *(Difference(record.id, d) for d in comparison.contradictions(record, held, payment)),
         ]
 

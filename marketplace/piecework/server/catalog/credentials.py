@@ -34,10 +34,6 @@ class CredentialVault:
         self._sealed: dict[str, dict[str, _Sealed]] = {}
         cache.follow("credential", self._reload)
 
-    async def credential_of(self, listing: str, url: str | None) -> str | None:
-        secret = await self.secret_of(listing, url)
-        return secret.credential if secret else None
-
     async def secret_of(self, listing: str, url: str | None) -> Secret | None:
         """The listing's credential, if it was given for the origin of `url`."""
         if not url or listing not in self._sealed:

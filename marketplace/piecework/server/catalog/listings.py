@@ -128,7 +128,7 @@ class Listings:
         # An agent publishes its manifest again at every start, which stores nothing.
         if not current or current.manifest.version != manifest.version:
             await self.require_storage(caller.account_id, len(wire.encode(manifest)))
-        problems = await self.publisher.check_values(caller, manifest)
+        problems = await self.publisher.validator.check_values(caller, manifest)
         edit = await Edit.of(manifest.presentation)
         async with self.cache.change() as change:
             now = self.clock.now()

@@ -16,7 +16,6 @@ from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
 from piecework.server.gateways.catalog_view import CallerCatalog
-from piecework.server.gateways.responses import StoredResponses
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.http.problems import known_error
 from piecework.server.http.request import ApiRequest
@@ -28,6 +27,7 @@ from piecework_adapters.gateways.backend import (
     Json,
     ResponseRecord,
     Responses,
+    StoredOrder,
     Thread,
     Threads,
     UnkeyedRequest,
@@ -63,7 +63,7 @@ class ServerBackend:
             market.file_access, market.catalog, lambda: call.caller
         )
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
-        self.responses: Responses = StoredResponses(call)
+        self.responses: Responses = _StoredResponses(call)
         self.origin = market.settings.origin(str(call.base_url))
         self.site = market.shared.site
         self.currency = market.settings.currency
@@ -213,3 +213,24 @@ class _Attachments:
 
 async def _one_piece(content: bytes) -> AsyncIterator[bytes]:
     yield content
+
+
+class _StoredResponses:
+    """The earlier tasks that a request of OpenAI's Responses API reads, erases or continues."""
+
+    def __init__(self, call: ApiRequest) -> None:
+        self._call = call
+
+    async def order(self, task_id: str) -> StoredOrder | None:
+        order = await self._call.market.orders.order_of(self._call.caller, task_id)
+        return StoredOrder(task_id, order.request, order.response) if order else None
+
+    async def last_answered(self, conversation: str) -> StoredOrder | None:
+        task_id = await self._call.market.orders.last_answered(self._call.caller, conversation)
+        return await self.order(task_id) if task_id else None
+
+    async def turn_to_follow(self, task_id: str) -> str:
+        return await self._call.market.orders.turn_to_follow(task_id)
+
+    async def erase(self, task_id: str) -> None:
+        await self._call.market.retention.erase(self._call.caller, task_id)

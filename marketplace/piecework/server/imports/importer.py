@@ -168,7 +168,7 @@ class Importer:
         edit = await Edit.of(_presentation(manifest, agent))
         manifest = manifest.without_presentation()
         listing = f"{caller.account_name}/{manifest.name}"
-        problems = await self._publisher.check_values(caller, manifest)
+        problems = await self._publisher.validator.check_values(caller, manifest)
         async with self._cache.change() as change:
             draft.manifest = manifest = await self._numbered(change, listing, manifest)
             now = self._clock.now()

@@ -66,7 +66,7 @@ class Moderation:
 
     async def set_admitted(self, caller: Caller, name: str, *, admitted: bool) -> Account:
         """An admitted seller's public listings set the contracts that are still free."""
-        async with self._deciding(caller) as decision:
+        async with operator_change(self.cache, self.clock, caller) as decision:
             account = await accounts.named(decision.change.connection, name)
             await decision.record("admit" if admitted else "withdraw_admission", name)
             if admitted:
@@ -75,7 +75,7 @@ class Moderation:
 
     async def set_take_rate(self, caller: Caller, name: str, percent: Decimal | None) -> Account:
         """None is the marketplace's usual rate. Tasks under way keep the one that they had."""
-        async with self._deciding(caller) as decision:
+        async with operator_change(self.cache, self.clock, caller) as decision:
             account = await accounts.named(decision.change.connection, name)
             await decision.record("set_take_rate", name, None if percent is None else f"{percent}%")
             points = None if percent is None else basis_points("take_percent", percent)
@@ -85,7 +85,7 @@ class Moderation:
         self, caller: Caller, name: str, reason: str | None
     ) -> Account:
         """Suspends the account, or reinstates it if there is no reason."""
-        async with self._deciding(caller) as decision:
+        async with operator_change(self.cache, self.clock, caller) as decision:
             connection = decision.change.connection
             account = await accounts.named(connection, name)
             accounts.require_open(account)
@@ -99,7 +99,7 @@ class Moderation:
         self, caller: Caller, name: str, reason: str | None
     ) -> Version:
         """Suspends the listing, or reinstates it if there is no reason."""
-        async with self._deciding(caller) as decision:
+        async with operator_change(self.cache, self.clock, caller) as decision:
             connection, id = decision.change.connection, self.catalog.named(name).listing.id
             row = update(market.listings).where(market.listings.c.id == id)
             await connection.execute(row.values(suspension=reason))
@@ -109,7 +109,7 @@ class Moderation:
         return self.catalog.named(name)
 
     async def set_contract(self, caller: Caller, id: str, terms: ContractTerms) -> None:
-        async with self._deciding(caller) as decision:
+        async with operator_change(self.cache, self.clock, caller) as decision:
             await capabilities.set_contract(
                 decision.change, self.catalog, self.dictionary, id, terms
             )
@@ -146,11 +146,14 @@ class Moderation:
         found = (biller for offer in metered for biller in _if_high(offer, self.profiles))
         return by_name(found, lambda one: f"{one.agent},{one.capability}", window, lambda one: one)
 
-    @asynccontextmanager
-    async def _deciding(self, caller: Caller) -> AsyncIterator[OperatorChange]:
-        caller.require_operator("manage")
-        async with self.cache.change() as change:
-            yield OperatorChange(change, caller, self.clock.now())
+
+@asynccontextmanager
+async def operator_change(
+    cache: ReplicatedCache, clock: Clock, caller: Caller
+) -> AsyncIterator[OperatorChange]:
+    caller.require_operator("manage")
+    async with cache.change() as change:
+        yield OperatorChange(change, caller, clock.now())
 
 
 async def _update_account(change: Change, account: Account, **values: object) -> Account:

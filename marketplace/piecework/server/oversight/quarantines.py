@@ -5,8 +5,7 @@ A quarantine stops a listing's unpinned tasks (`catalog/quarantined.py`) and fre
 frees what was frozen, or a cheat could keep its gains by behaving for a while.
 """
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -29,7 +28,7 @@ from piecework.server.db import recovery_log
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import listings
 from piecework.server.db.tables.quarantines import quarantines
-from piecework.server.oversight.moderation import OperatorChange
+from piecework.server.oversight.moderation import operator_change
 from piecework_metering.payouts import records as payout_records
 from piecework_routing.accuracy.evidence import Action, Ruling
 from piecework_schemas import limits, wire
@@ -134,7 +133,7 @@ class Quarantines:
 
     async def impose(self, caller: Caller, name: str, reason: str) -> Quarantine:
         """The operator's own quarantine, which the seller can appeal but not requalify from."""
-        async with self._deciding(caller) as decision:
+        async with operator_change(self._cache, self._context.clock, caller) as decision:
             version = self._catalog.named(name)
             record = await self._opened(decision.change, version, list(version.offers))
             if record.history and record.status == "quarantined":
@@ -144,7 +143,7 @@ class Quarantines:
         return self._told(shown)
 
     async def decide(self, caller: Caller, name: str, reason: str, *, release: bool) -> Quarantine:
-        async with self._deciding(caller) as decision:
+        async with operator_change(self._cache, self._context.clock, caller) as decision:
             record = await _required(decision.change.connection, self._catalog.named(name))
             await decision.record("release" if release else "uphold_quarantine", name, reason)
             action: QuarantineAction = "released" if release else "upheld"
@@ -237,12 +236,6 @@ class Quarantines:
         tries = sum(at > since for each in own for at in each.times_of("requalifying"))
         wait = timedelta(days=tries * limits.REQUALIFY_WAIT_DAYS)
         return caught.at + wait if tries < limits.REQUALIFY_TRIES else None
-
-    @asynccontextmanager
-    async def _deciding(self, caller: Caller) -> AsyncIterator[OperatorChange]:
-        caller.require_operator("manage")
-        async with self._cache.change() as change:
-            yield OperatorChange(change, caller, self._context.clock.now())
 
     async def _opened(
         self, change: Change, version: Version, capability_ids: list[str]

@@ -18,7 +18,7 @@ _PATIENCE_TASKS = 1_000
 
 def turn_bad(market: Market, fault: Fault) -> tuple[float, float]:
     """The share of traffic that a clear leader has lost after 30 tasks, measured over the next
-    200; and the tasks until it leads again once mended.
+    200; and the tasks until it leads again once fixed.
     """
     star = _star(market, "star")
     before = market.run(_SETTLING_TASKS)[-200:].count(star)

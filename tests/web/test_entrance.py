@@ -57,7 +57,8 @@ async def test_a_newcomer_signs_up_by_keyboard_and_comes_back(market, browse, sq
 
 async def test_the_operator_can_close_sign_up(market, customer, read):
     reader = await read(market)
-    await reader.open("/sign-up")
+    await reader.open("/")
+    await reader.open(reader.html.css_first(".top a.primary").attributes["href"])
     closed = {"json": {"open": False}}
     assert problem(await customer.request("PUT", "/v1/sign-up", **closed)) == (403, "forbidden")
     assert await reader.submit("/sign-up", name="alice", password=PASSWORD) == 409
@@ -67,6 +68,8 @@ async def test_the_operator_can_close_sign_up(market, customer, read):
 
     assert await reader.submit("/sign-up", name="carol", email="", password=PASSWORD) == 403
     assert "Sign-up is closed" in reader.text
+    await reader.open("/")
+    assert not reader.html.css('a[href^="/sign-up"]')
 
 
 async def test_guesses_are_throttled_over_all_processes(deployment, read):

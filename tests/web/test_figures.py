@@ -81,7 +81,7 @@ async def test_every_page_gives_the_same_measured_record(market, seller, custome
 
     async def health():
         said = set()
-        for path in (*public, "/sell/listings", LISTING):
+        for path in (*public, "/home", "/sell/listings", LISTING):
             await reader.open(path)
             said |= {"Available", "Failing", "Not tried yet", "By name only"} & {
                 *texts(reader, ".badge")
@@ -93,6 +93,9 @@ async def test_every_page_gives_the_same_measured_record(market, seller, custome
     working, endpoint.answer = endpoint.answer, broken
     await customer.task()
     assert await health() == ({"Failing"}, False)
+    await reader.open("/home")
+    assert texts(reader, ".selling-to-do a") == ["Agent: failing"]
+    assert "Listings at work0 of 1" in reader.text
     await reader.open(LISTING)
     await reader.open(reader.html.css_first(".selling-started a").attributes["href"])
     assert texts(reader, "[aria-label=Output]") == ["KeyError: shelf"]
@@ -129,6 +132,10 @@ async def test_earnings_and_transactions_add_up_filter_and_export(market, seller
     assert texts(reader, "[aria-label=Transactions] td.number") == ["+ $0.34"]
     assert "You keep 85% of each sale" in reader.text
     assert "once they reach $10.00" in reader.text
+    await reader.open("/home")
+    assert texts(reader, ".stat dt + dd")[:3] == ["$0.34", "1", "$0.34"]
+    assert texts(reader, ".selling-to-do a") == ["Agent: finish its store page"]
+    assert "First steps" not in reader.text
     await reader.open(f"{LISTING}/attempts")
     assert texts(reader, "td:last-child") == ["$0.00 $0.10 refunded"]
 

@@ -66,8 +66,7 @@ async def test_a_seller_writes_the_page_prices_it_and_deletes_it(market, seller,
     await expect(page.get_by_text("Free calls are on.")).to_be_visible()
 
     visitor = await browse(market, await market.account("visitor"))
-    await visitor.goto("/")
-    await visitor.get_by_role("link", name="Travel").click()
+    await visitor.goto("/?category=travel")
     await expect(visitor.get_by_text("No agents in this category")).to_be_visible()
     await visitor.get_by_role("link", name="Text", exact=True).click()
     await visitor.get_by_role("link", name="Tally <b>Ho</b>").click()

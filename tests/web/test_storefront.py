@@ -77,14 +77,14 @@ async def test_a_visitor_searches_compares_and_reads_a_listing_on_a_phone(
     await page.keyboard.press("Enter")
     await expect(page.locator(".store-card .store-fee")).to_have_text(["$0.02", "$0.10 + usage"])
 
-    await follow("text.count_words")
+    await follow("Count words")
     await follow("Compare with rivals")
     await expect(page.locator(".store-plot circle")).to_have_count(3)
     await expect(page.locator(".store-plot .untried")).to_have_count(1)
     await follow("By speed")
-    await expect(page.locator("tbody a")).to_have_text(["acme/counter", "rival/tally"])
+    await expect(page.locator("tbody a")).to_have_text(["Counter", "Tally"])
 
-    await follow("acme/counter")
+    await follow("Counter")
     await expect(page.get_by_text(HOSTILE)).to_be_visible()
     await expect(page.get_by_label("Measured record")).to_contain_text("100% completed")
     await expect(page.get_by_label("Measured record")).to_contain_text("Not checked for accuracy")
@@ -93,7 +93,7 @@ async def test_a_visitor_searches_compares_and_reads_a_listing_on_a_phone(
     await page.keyboard.press("ArrowRight")
     await expect(page.get_by_role("region", name="Python")).to_contain_text("client.call(")
     await follow("word_count")
-    await expect(page.get_by_role("link", name="acme/counter")).to_be_visible()
+    await expect(page.get_by_role("link", name="Counter")).to_be_visible()
 
 
 async def test_the_calls_on_a_listing_run_as_shown(market, seller, customer, read):
@@ -127,6 +127,25 @@ async def test_the_calls_on_a_listing_run_as_shown(market, seller, customer, rea
     await reader.open("/agents/acme/cars")
     assert "First write a value of your own for plate." in reader.text
     assert "/v1/files" in code(reader, "Upload a file")
+
+
+async def test_an_example_shows_no_file_that_it_merely_names(market, seller, customer, read):
+    upload = await customer.request("POST", "/v1/files?name=secret.png", content=b"x")
+    secret = upload.json()["id"]
+    files = {"inputs": ["image_file"], "outputs": ["banner_file"], "title": HOSTILE[:30]}
+    example = {"input": {"image_file": secret}, "output": {"banner_file": secret}}
+    await seller.sell(ok(), id="image.crop", examples=[example], **files)
+    reader = await read(market)
+    await reader.open("/agents/acme/agent")
+    assert "Written by the seller" in reader.text
+    assert not re.search(f"{secret}|secret.png", reader.answer.text)
+    assert '"image_file": "FILE_ID"' in code(reader, "curl")
+    assert await reader.open(f"/agents/acme/agent/examples/image.crop/{secret}") == 404
+
+    rival = await market.account("later")
+    await rival.sell(ok(), id="image.crop", **files | {"title": "Buy from us"})
+    await reader.open("/capabilities/image.crop")
+    assert texts(reader, "h1") == [HOSTILE[:30]]
 
 
 async def test_a_listing_shows_its_prices_and_plans_and_hides_what_the_api_hides(
@@ -198,16 +217,16 @@ async def test_the_store_is_paged_and_fresh_and_needs_no_index(
     await newcomer.send("/v1/agents", manifest(name="newest"))
 
     await reader.open("/")
-    assert texts(reader, ".store-card h3") == ["acme/newer", "acme/many"]
-    assert "An agent for a test. text.count_words$0.10Does a job for a test." in reader.text
+    assert texts(reader, ".store-card h3") == ["Newer", "Many"]
+    assert "An agent for a test. Count words$0.10Does a job for a test." in reader.text
     await reader.open(reader.html.css_first("a[rel=next]").attributes["href"])
-    assert texts(reader, ".store-card h3") == ["newcomer/newest"]
+    assert texts(reader, ".store-card h3") == ["Newest"]
     await reader.open("/agents/acme/many?capability=job.number_499")
     assert texts(reader, ".store-id") == ["job.number_499"]
     assert (len(texts(reader, ".store-rows li")), len(texts(reader, "option"))) == (20, 500)
 
     assert await reader.open("/", params={"q": HOSTILE, "max_price": "cheap"}) == 400
-    assert texts(reader, "[role=alert]")[0].startswith('max_price: "cheap" is not an amount')
+    assert texts(reader, "[role=alert]")[0].startswith('Base fee at most: "cheap" is not an amount')
     assert reader.html.css_first("[name=q]").attributes["value"] == HOSTILE
     for path in ("/", "/capabilities", "/dictionary", "/agents/acme/many/versions"):
         assert await reader.open(path, params={"cursor": HOSTILE}) == 400
@@ -217,7 +236,7 @@ async def test_the_store_is_paged_and_fresh_and_needs_no_index(
     monkeypatch.setattr(Indexer, "catch_up", lambda _: asyncio.Event().wait())
     for path in ("/", "/?q=job"):
         await reader.open(path)
-        assert texts(reader, ".store-card h3") == ["acme/newer", "acme/many"]
+        assert texts(reader, ".store-card h3") == ["Newer", "Many"]
     assert "Search is still starting" in reader.text
 
 
@@ -234,15 +253,15 @@ async def test_the_dictionary_puts_schemas_in_words(market, seller, read):
     reader, proposer = await read(market), await read(market, seller)
 
     await reader.open("/dictionary?q=FOOT+size")
-    assert texts(reader, ".store-rows a") == ["shoe_size"]
+    assert texts(reader, ".store-rows li > div:first-child") == ["Shoe sizeshoe_size"]
     found = await market.stranger.read("/v1/fields?q=FOOT+size")
     assert [field["name"] for field in found["items"]] == ["shoe_size"]
     await reader.open("/dictionary/foot_size")
-    assert texts(reader, ".facts dd") == ["Number", "at least 15", "foot_size"]
+    assert texts(reader, ".facts dd") == ["shoe_size", "Number", "at least 15", "foot_size"]
     assert HOSTILE in reader.text
     await reader.open("/dictionary/boot_size")
     assert "now stands for shoe_size" in reader.text
-    assert texts(reader, ".store-rows li") == ["acme/agent text.count_words Takes it"]
+    assert texts(reader, ".store-rows li") == ["Agent Count words Takes it"]
     await reader.open("/dictionary/boxes")
     assert sorted(texts(reader, ".store-keys li")) == [
         "anyany value",

@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>#|~&=+]|(?<!\S)-|(?<=\d)[.)](?= |$)")
 
 agent = Agent(
     "brief-maker",
-    version="1.0.0",
+    version="1.1.0",
     description="Lays out one-page briefs.",
     title="Brief maker",
     categories=["documents", "text"],
@@ -24,10 +24,20 @@ agent = Agent(
 
 @agent.capability(
     "report.brief",
+    title="Write a one-page brief",
     outputs=["report_markdown"],
     price="0.003",
     use_when="You want a page's gist in a form to pass on.",
     not_for=f"Long reports. A summary is cut at {_SUMMARY_CHARS:,} characters.",
+    examples=[
+        {
+            "input": {
+                "page_title": "Tide mill grinds again",
+                "summary": "Volunteers have rebuilt the mill, which turns on each tide.",
+                "keywords": ["tide", "mill", "flour"],
+            }
+        }
+    ],
 )
 def lay_out(
     page_title: str, summary: str, keywords: list[str], page_author: str | None = None

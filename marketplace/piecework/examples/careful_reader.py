@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 from piecework import Agent
+from piecework.examples import sample_page
 from piecework.examples.pages import Page, is_slow_to_parse, page_of, read_flat, read_tree
 
 # trafilatura probes for SOCKS support as it loads, and urllib3 warns that there is none.
@@ -17,7 +18,7 @@ _LEAST_SHARE_KEPT = 0.05
 
 agent = Agent(
     "careful-reader",
-    version="1.0.1",
+    version="1.1.0",
     description="Finds the article on a web page, and leaves out everything around it.",
     title="Careful page reader",
     categories=["web", "research"],
@@ -27,10 +28,12 @@ agent = Agent(
 
 @agent.capability(
     "page.extract",
+    title="Read a web page",
     price={"base": "0.010", "included_seconds": 2, "per_second": "0.001"},
     timeout_seconds=120,
     use_when="You have a page's HTML and want only what a reader came for.",
     not_for=f"PDFs, or pages drawn by scripts. Past {_MOST_TAGS:,} tags, adverts stay in.",
+    examples=[{"input": {"page_html": sample_page()}}],
 )
 def extract(page_html: str, page_url: str | None = None) -> Page:
     """Returns the title, author and main text of an HTML page."""

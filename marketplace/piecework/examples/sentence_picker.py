@@ -6,6 +6,7 @@ from math import sqrt
 from pathlib import Path
 
 from piecework import Agent, AgentError
+from piecework.examples import samples
 from piecework.examples.text import Digest, content_words, keywords_of, sentences_of
 
 _SENTENCES = 3
@@ -13,7 +14,7 @@ _SENTENCE_CHARS = 400
 
 agent = Agent(
     "sentence-picker",
-    version="1.0.0",
+    version="1.1.0",
     description="Sums up a page in its own words.",
     title="Sentence picker",
     categories=["text", "research"],
@@ -23,10 +24,12 @@ agent = Agent(
 
 @agent.capability(
     "page.summarize",
+    title="Summarize a page",
     price="0.005",
     timeout_seconds=30,
     use_when="You want a page's main points, with nothing added.",
     not_for="A summary in new words. Outside English, common words may pass for keywords.",
+    examples=[{"input": {"page_text": samples.STORY}}],
 )
 def summarize(page_text: str) -> Digest:
     """Gives a page's three most telling sentences, and its keywords."""

@@ -19,7 +19,7 @@ Item = dict[str, Any]
 
 agent = Agent(
     "todo-assistant",
-    version="1.0.0",
+    version="1.1.0",
     description="Keeps a to-do list, in plain words. It needs a model.",
     title="To-do assistant",
     categories=["assistants", "productivity"],
@@ -128,6 +128,7 @@ loop = Loop(
 
 @agent.capability(
     "todo.chat",
+    title="Keep a to-do list by chat",
     outputs=["reply"],
     price={"base": "0.002", "meters": {"tokens": {"price": "0.001", "per": 1000, "cap": 50_000}}},
     timeout_seconds=120,

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from statistics import median
 
 from msgspec.structs import replace
 
 from piecework import Agent, Context
+from piecework.examples import samples
 from piecework.examples.competitor_report.shared_types import (
     Comparison,
     EntryPrice,
@@ -26,7 +28,14 @@ _LEAST_OVERLAP = 0.6
 _MOST_ADVICE = 5
 _MOST_DISTINCTIONS = 6
 _INSTRUCTIONS = f"Give a newcomer to this market up to {_MOST_ADVICE} actions, a sentence each."
-agent = Agent("market-analyst", version="1.0.0", description="Compares rivals like with like.")
+agent = Agent(
+    "market-analyst",
+    version="1.1.0",
+    description="Compares rivals like with like.",
+    title="Market analyst",
+    categories=["research", "data"],
+    readme=Path("../readmes/market-analyst.md"),
+)
 
 
 @dataclass
@@ -38,10 +47,12 @@ class Analysis:
 
 @agent.capability(
     "competitor.analyse",
+    title="Compare competitors",
     price=with_tokens("0.015"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when="You have rivals' profiles, and want to know where they agree and differ.",
     not_for="Market sizes or shares. It converts no currencies.",
+    examples=[{"input": {"competitor_profiles": samples.analysis()["competitor_profiles"]}}],
 )
 async def analyse(competitor_profiles: list[Profile], context: Context) -> Analysis:
     """Compares rivals' entry prices and features, and gives findings and recommendations."""

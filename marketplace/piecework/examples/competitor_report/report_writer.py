@@ -1,8 +1,10 @@
 """`competitor.write_report`: an analysis, told in sections with their tables and charts."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from piecework import Agent, Context
+from piecework.examples import samples
 from piecework.examples.competitor_report.shared_types import (
     Bar,
     Comparison,
@@ -17,7 +19,14 @@ _RIVALS_PER_TABLE = 5
 _FEATURE_ROWS = 25
 _INSTRUCTIONS = "Write one paragraph of plain text to open a competitor report for a busy reader."
 
-agent = Agent("report-writer", version="1.0.0", description="Writes competitor reports.")
+agent = Agent(
+    "report-writer",
+    version="1.1.0",
+    description="Writes competitor reports.",
+    title="Report writer",
+    categories=["research", "documents"],
+    readme=Path("../readmes/report-writer.md"),
+)
 
 
 @dataclass
@@ -33,10 +42,12 @@ class _Opening:
 
 @agent.capability(
     "competitor.write_report",
+    title="Write a competitor report",
     price=with_tokens("0.015"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when="You have an analysis of rivals, and want it in a form to pass on.",
     not_for="Layout. It gives sections, for a typesetter.",
+    examples=[{"input": samples.analysis()}],
 )
 async def write(
     competitor_profiles: list[Profile],

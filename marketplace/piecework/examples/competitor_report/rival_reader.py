@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from piecework import Agent, AgentError, Context
+from piecework.examples import samples
 from piecework.examples.competitor_report.shared_types import (
     MOST_RIVALS,
     Offer,
@@ -75,16 +77,25 @@ _NOT_A_NAME = re.compile(r"(?i)\b(?:pricing|prices?|plans?|home|features|preise|
 _NOT_A_FEATURE = re.compile(r"(?i)[✗✘✕❌]|(?:no|not|without|everything in)\b")
 _SHOWN_CHARS = 6_000
 _INSTRUCTIONS = "Sum up what this company sells in one sentence, and name each feature it claims."
-agent = Agent("rival-reader", version="1.0.0", description="Reads rivals' product pages.")
+agent = Agent(
+    "rival-reader",
+    version="1.1.0",
+    description="Reads rivals' product pages.",
+    title="Competitor page reader",
+    categories=["research", "web"],
+    readme=Path("../readmes/rival-reader.md"),
+)
 
 
 @agent.capability(
     "competitor.read",
+    title="Read competitors' pages",
     outputs=["competitor_profiles"],
     price=with_tokens("0.010"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when=f"You have the HTML of up to {MOST_RIVALS} product or pricing pages.",
     not_for="Fetching pages, or pages drawn by scripts.",
+    examples=[{"input": {"pages_html": samples.rival_pages()}}],
 )
 async def read(
     pages_html: list[str], context: Context, page_urls: list[str] | None = None

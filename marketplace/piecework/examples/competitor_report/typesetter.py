@@ -1,5 +1,7 @@
 """`report.lay_out`: any report's sections, as one HTML file and one PDF."""
 
+from pathlib import Path
+
 import msgspec
 
 from piecework import Agent, AgentError, Context
@@ -10,16 +12,41 @@ _MOST_BYTES = 500_000
 _MOST_COLUMNS = 8
 _MOST_BARS = 50
 
-agent = Agent("typesetter", version="1.0.0", description="Lays out reports as HTML and PDF.")
+agent = Agent(
+    "typesetter",
+    version="1.1.0",
+    description="Lays out reports as HTML and PDF.",
+    title="Typesetter",
+    categories=["documents"],
+    readme=Path("../readmes/typesetter.md"),
+)
 
 
 @agent.capability(
     "report.lay_out",
+    title="Lay out a PDF report",
     outputs=["report_html_file", "report_pdf_file"],
     price="0.010",
     timeout_seconds=60,
     use_when="You have a report's title and sections, and want files to send or print.",
     not_for="Pictures, or markup in the text. It is shown as it is written.",
+    examples=[
+        {
+            "input": {
+                "report_title": "Note-taking apps",
+                "report_sections": [
+                    {
+                        "heading": "Entry prices",
+                        "text": "Inkwren is the cheaper of the two.",
+                        "bars": [
+                            {"label": "Inkwren", "value": 6, "caption": "$6 a month"},
+                            {"label": "Mossleaf", "value": 9, "caption": "$9 a month"},
+                        ],
+                    }
+                ],
+            }
+        }
+    ],
 )
 def lay_out(report_title: str, report_sections: list[Section], context: Context) -> dict[str, str]:
     """Lays out a report with its lists, bar charts and tables, as an HTML file and a PDF."""

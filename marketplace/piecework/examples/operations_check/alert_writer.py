@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from piecework import Agent, AgentError, Context
 from piecework.examples.operations_check.root_folder import create_file, open_folder, opened
@@ -13,7 +14,14 @@ _ALERTS = ".alerts"
 _MOST_WAITING = 1_000
 _MOST_LINES = 10
 
-agent = Agent("alert-writer", version="1.0.0", description="Alerts the person on call.")
+agent = Agent(
+    "alert-writer",
+    version="1.1.0",
+    description="Alerts the person on call.",
+    title="Alert writer",
+    categories=["code", "productivity"],
+    readme=Path("../readmes/alert-writer.md"),
+)
 
 
 @dataclass
@@ -24,10 +32,20 @@ class Notice:
 
 @agent.capability(
     "operations.notify",
+    title="Alert the person on call",
     price="0.002",
     effects=["on_call_alerted"],
     use_when="A service is unwell, and no repair has cured it.",
     not_for="Email or text messages. The alert is a file in the seller's root.",
+    examples=[
+        {
+            "input": {
+                "folder_path": "mailer",
+                "health_status": "failing",
+                "diagnosis": "The queue has stopped.",
+            }
+        }
+    ],
 )
 def notify(
     folder_path: str,

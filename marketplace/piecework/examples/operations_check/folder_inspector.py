@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from piecework import Agent, AgentError, Context
@@ -14,7 +15,14 @@ _MOST_FINDINGS = 50
 
 FolderPath = Annotated[str, "A folder within the seller's root."]
 
-agent = Agent("folder-inspector", version="1.0.0", description="Inspects a service's folder.")
+agent = Agent(
+    "folder-inspector",
+    version="1.1.0",
+    description="Inspects a service's folder.",
+    title="Service inspector",
+    categories=["code", "data"],
+    readme=Path("../readmes/folder-inspector.md"),
+)
 
 
 @dataclass
@@ -64,11 +72,13 @@ survey = parallel(read_logs, measure_disk)
 
 @agent.capability(
     "operations.inspect",
+    title="Inspect a service",
     outputs=[*LogReading.__annotations__, *DiskReading.__annotations__],
     price="0.004",
     timeout_seconds=30,
     use_when="You want to know how a service stands. It changes nothing.",
     not_for="Any folder outside the seller's root, or old and compressed logs' content.",
+    examples=[{"input": {"folder_path": "mailer"}}],
 )
 async def inspect(folder_path: str, context: Context) -> dict[str, Any]:
     """Finds the problems in a folder's logs, and measures the folder and its disk."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from piecework import Agent, Context
@@ -26,7 +27,14 @@ _CAUSES = {
 }
 _INSTRUCTIONS = "Tell an engineer on call the likely cause, its evidence, and what to check first."
 
-agent = Agent("health-judge", version="1.0.0", description="Judges a service by its logs and disk.")
+agent = Agent(
+    "health-judge",
+    version="1.1.0",
+    description="Judges a service by its logs and disk.",
+    title="Health judge",
+    categories=["code"],
+    readme=Path("../readmes/health-judge.md"),
+)
 
 
 @dataclass
@@ -43,10 +51,22 @@ class _Explanation:
 
 @agent.capability(
     "operations.judge",
+    title="Judge a service's health",
     price=with_tokens("0.004"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when="You have an inspection, and must decide whether to act.",
     not_for="Faults that leave no trace in the logs or on the disk.",
+    examples=[
+        {
+            "input": {
+                "log_findings": [
+                    {"severity": "error", "message": "Connection refused", "count": 12}
+                ],
+                "disk_used_percent": 61.5,
+                "old_log_bytes": 0,
+            }
+        }
+    ],
 )
 async def judge(
     log_findings: list[LogFinding],

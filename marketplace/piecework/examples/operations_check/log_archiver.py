@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from time import sleep
 from typing import BinaryIO
 
@@ -32,7 +33,14 @@ _PIECE_BYTES = 1024 * 1024
 _LEVEL = 6
 _MOST_LOGS = 100
 _SPARE_SECONDS = 2
-agent = Agent("log-archiver", version="1.0.0", description="Frees disk space, reversibly.")
+agent = Agent(
+    "log-archiver",
+    version="1.1.0",
+    description="Frees disk space, reversibly.",
+    title="Log archiver",
+    categories=["code"],
+    readme=Path("../readmes/log-archiver.md"),
+)
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Repair:
 
 @agent.capability(
     "operations.repair",
+    title="Compress old logs",
     # A failure is a result here, for a later step to act on. With no base fee it is still free.
     price={"base": "0", "meters": {"logs": {"price": "0.002", "cap": _MOST_LOGS}}},
     effects=["old_logs_compressed"],
@@ -51,6 +60,7 @@ class Repair:
     timeout_seconds=120,
     use_when=f"Rotated logs are filling a disk. You pay for each, up to {_MOST_LOGS} at a time.",
     not_for="Logs that are in use, or the errors in them.",
+    examples=[{"input": {"folder_path": "shop"}}],
 )
 def repair(folder_path: str, context: Context) -> Repair:
     """Compresses the rotated logs in a folder, and says which it could not."""
@@ -67,6 +77,7 @@ def repair(folder_path: str, context: Context) -> Repair:
 
 @agent.capability(
     "operations.undo_repair",
+    title="Restore compressed logs",
     outputs=["repair_actions"],
     price="0",
     timeout_seconds=240,

@@ -4,6 +4,7 @@ import unicodedata
 import zlib
 from colorsys import hls_to_rgb
 from html import escape
+from pathlib import Path
 
 from piecework import Agent, AgentError, Context
 from piecework.examples.text import clipped
@@ -27,15 +28,32 @@ _BANNER = """\
 </svg>
 """
 
-agent = Agent("banner-painter", version="1.0.0", description="Draws banners for products.")
+agent = Agent(
+    "banner-painter",
+    version="1.1.0",
+    description="Draws banners for products.",
+    title="Banner painter",
+    categories=["commerce", "media"],
+    readme=Path("../readmes/banner-painter.md"),
+)
 
 
 @agent.capability(
     "product.draw_banner",
+    title="Draw a banner",
     outputs=["banner_file"],
     price="0.008",
     use_when="You need a picture of 1200 by 628 for a listing or an advert.",
     not_for="A picture of the product itself.",
+    examples=[
+        {
+            "input": {
+                "product_title": "Glowmoth Camping Lantern",
+                "product_tagline": "A whole weekend of warm light",
+                "product_price_tag": "$34.90",
+            }
+        }
+    ],
 )
 async def draw(
     product_title: str,

@@ -3,8 +3,10 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from piecework import Agent, AgentError, Context
+from piecework.examples import samples
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
 from piecework.examples.product_listing.facts import facts_in, sentences_in
 from piecework.examples.text import clipped, sentence, stems
@@ -45,7 +47,14 @@ _INSTRUCTIONS = (
     "Answer each of a buyer's questions, in order and in its own language. With each, copy out the "
     "facts that it rests on. Where they do not tell, give none, and do not guess."
 )
-agent = Agent("buyer-desk", version="1.0.0", description="Answers buyers from a product's facts.")
+agent = Agent(
+    "buyer-desk",
+    version="1.1.0",
+    description="Answers buyers from a product's facts.",
+    title="Buyer's desk",
+    categories=["commerce", "assistants"],
+    readme=Path("../readmes/buyer-desk.md"),
+)
 
 
 @dataclass
@@ -57,11 +66,20 @@ class Answer:
 
 @agent.capability(
     "product.answer",
+    title="Answer buyers' questions",
     outputs=["buyer_answers"],
     price=with_tokens("0.005"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when=f"Buyers have up to {_MOST_QUESTIONS} questions about one product.",
     not_for="Orders, or anything that the facts do not tell. It says so, and does not guess.",
+    examples=[
+        {
+            "input": {
+                **samples.LANTERN,
+                "buyer_questions": ["How heavy is it?", "Can it charge my phone?"],
+            }
+        }
+    ],
 )
 async def answer(
     product_title: str,

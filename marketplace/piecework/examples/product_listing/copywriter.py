@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from piecework import Agent, AgentError, Context
+from piecework.examples import samples
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
 from piecework.examples.product_listing.facts import facts_in, sentences_in
 from piecework.examples.text import clipped, sentence, stems
@@ -17,7 +19,14 @@ _INSTRUCTIONS = (
     f"tagline of up to {_TAGLINE_CHARS} characters. Claim nothing more, and hide no drawback."
 )
 
-agent = Agent("copywriter", version="1.0.0", description="Writes product listings from the facts.")
+agent = Agent(
+    "copywriter",
+    version="1.1.0",
+    description="Writes product listings from the facts.",
+    title="Copywriter",
+    categories=["commerce", "text"],
+    readme=Path("../readmes/copywriter.md"),
+)
 
 
 @dataclass
@@ -28,10 +37,12 @@ class Copy:
 
 @agent.capability(
     "product.write_copy",
+    title="Write a product's listing",
     price=with_tokens("0.010"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when="You have a product's facts, and need the text for its listing.",
     not_for="Claims that the facts do not bear out.",
+    examples=[{"input": samples.LANTERN}],
 )
 async def write(
     product_title: str,

@@ -1,13 +1,22 @@
 """`product.select`: the candidate that is most worth listing, and why."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from piecework import Agent, AgentError
+from piecework.examples import samples
 from piecework.examples.text import amount, clipped, listed, stems
 
 _WEIGHTS = {"fit": 4, "profit": 3, "rating": 2, "margin": 1, "sales": 1}
 
-agent = Agent("product-picker", version="1.0.0", description="Picks a product to list, by rule.")
+agent = Agent(
+    "product-picker",
+    version="1.1.0",
+    description="Picks a product to list, by rule.",
+    title="Product picker",
+    categories=["commerce", "data"],
+    readme=Path("../readmes/product-picker.md"),
+)
 
 
 @dataclass
@@ -40,10 +49,12 @@ class _Merit:
 
 @agent.capability(
     "product.select",
+    title="Pick a product to sell",
     price="0.005",
     timeout_seconds=30,
     use_when="You have several products, and will list one.",
     not_for="Finding products. A figure that a candidate lacks counts as nothing.",
+    examples=[{"input": {"product_candidates": samples.products(), "currency_code": "USD"}}],
 )
 def select(
     product_candidates: list[Candidate], target_audience: str = "", currency_code: str | None = None

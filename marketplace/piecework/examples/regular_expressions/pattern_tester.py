@@ -5,6 +5,7 @@ RE2 matches in time that is linear in the text, so no pattern can make it backtr
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import re2
 
@@ -15,7 +16,12 @@ _PATTERN_BYTES = 256 * 1024
 _SHOWN_CHARS = 80
 
 agent = Agent(
-    "pattern-tester", version="1.0.0", description="Tests regular expressions on examples."
+    "pattern-tester",
+    version="1.1.0",
+    description="Tests regular expressions on examples.",
+    title="Pattern tester",
+    categories=["code"],
+    readme=Path("../readmes/pattern-tester.md"),
 )
 
 
@@ -27,6 +33,7 @@ class Verdict:
 
 @agent.capability(
     "regex.check",
+    title="Test a regular expression",
     price="0.002",
     timeout_seconds=20,
     not_for="Patterns with backreferences or lookaround, which RE2 does not have.",

@@ -7,6 +7,7 @@ same sequence of runs share one alternative of the pattern.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import re2
 
@@ -18,12 +19,18 @@ _RUN = re.compile(r"(?P<digits>[0-9]+)|(?P<letters>[A-Za-z]+)|.", re.DOTALL)
 Column = Sequence[str]
 
 agent = Agent(
-    "pattern-writer", version="1.0.0", description="Writes regular expressions from examples."
+    "pattern-writer",
+    version="1.1.0",
+    description="Writes regular expressions from examples.",
+    title="Pattern writer",
+    categories=["code", "text"],
+    readme=Path("../readmes/pattern-writer.md"),
 )
 
 
 @agent.capability(
     "regex.write",
+    title="Write a regular expression",
     outputs=["regex_pattern"],
     price="0.01",
     checker={"capability": "regex.check", "agents": ["umpire/pattern-tester"]},

@@ -6,9 +6,19 @@ import shlex
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 #: Within the folder of samples: the root of the operations check.
 SERVICES = "services"
+STORY = (
+    "The tide mill at Saltcote ground its first flour in ninety years on Saturday.\n"
+    "Volunteers spent six years rebuilding its wheel, its sluice and its pond. "
+    "The mill can turn for five hours on each tide, and will sell its flour at the gate."
+)
+LANTERN = {
+    "product_title": "Glowmoth Camping Lantern",
+    "product_features": ["Runs for 60 hours on low", "Weighs 240 g", "Rainproof to IPX4"],
+}
 _RIVALS = ("inkwren", "jotharbor", "mossleaf", "tackfinch")
 _LABEL = "INFO This log is invented sample data."
 _LOGS = {
@@ -22,9 +32,35 @@ _OLD_LOGS = ("shop/app.log.1", "shop/app.log.2", "mailer/app.log.1")
 _OLD_LINES = 25_000
 
 
+def rival_pages() -> list[str]:
+    return [_read(f"rival-{name}.html") for name in _RIVALS]
+
+
+def products() -> list[dict[str, Any]]:
+    return list(json.loads(_read("products.json")))
+
+
+def analysis() -> dict[str, Any]:
+    """An analysis of two invented competitors, by field."""
+    prices, features = {"Inkwren": 6, "Mossleaf": 9}, ["Offline editing"]
+    offers = {name: {"price": price, "currency": "USD"} for name, price in prices.items()}
+    return {
+        "competitor_profiles": [
+            {"name": name, "offers": [offer], "features": features}
+            for name, offer in offers.items()
+        ],
+        "competitor_comparison": {
+            "entry_prices": [{"rival": name, "offer": offer} for name, offer in offers.items()],
+            "features": [{"name": name, "rivals": list(offers)} for name in features],
+        },
+        "key_findings": ["Inkwren is the cheaper of the two."],
+        "recommendations": ["Offer offline editing, as both rivals do."],
+    }
+
+
 def write_samples(folder: Path, now: datetime) -> None:
     """Writes the samples. Existing files are kept, since their owner may have changed them."""
-    texts = {"rivals.json": json.dumps([_read(f"rival-{name}.html") for name in _RIVALS], indent=2)}
+    texts = {"rivals.json": json.dumps(rival_pages(), indent=2)}
     texts |= {n: _read(n) for n in ("products.json", "questions.json", "operations-check.yaml")}
     folder.mkdir(exist_ok=True)
     for name, text in texts.items():

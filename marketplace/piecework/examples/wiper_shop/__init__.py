@@ -1,6 +1,7 @@
 """A wiper-blade shop in English and Chinese, on the kit's dialogue. Its data is invented."""
 
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypedDict
 
 from piecework import Agent, Context
@@ -13,8 +14,11 @@ _STAGES = {"offered": "quoted", "done": "ordered"}
 
 agent = Agent(
     "wiper-shop",
-    version="1.0.0",
+    version="1.1.0",
     description="Sells wiper blades by chat. Its vehicles and policies are invented sample data.",
+    title="Wiper shop",
+    categories=["commerce", "assistants"],
+    readme=Path("../readmes/wiper-shop.md"),
 )
 
 
@@ -45,10 +49,12 @@ dialogue = Dialogue(
 
 @agent.capability(
     "shop.chat",
+    title="Buy wiper blades by chat",
     price={"base": "0.001", "meters": {"tokens": {"price": "0.001", "per": 1000, "cap": 4000}}},
     timeout_seconds=30,
     use_when="You want wiper blades for a car, in English or Chinese. Name a conversation.",
     not_for="Real purchases or real blade sizes.",
+    examples=[{"input": {"message": "2018 Toyota Camry"}}],
 )
 async def chat(message: str, context: Context) -> Answer:
     """Quotes a set of wiper blades for a vehicle, answers questions, and takes the order."""

@@ -26,6 +26,7 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, TooLarge, TryLater, quoted
 from piecework_schemas.manifests import Capability
 from piecework_schemas.names import is_id, new_id
+from piecework_schemas.presentation import ShownExample
 
 _CLEAR_SECONDS = 60
 _CHECK_SECONDS = 1
@@ -71,6 +72,11 @@ class FileAccess:
             ):
                 named |= dict.fromkeys(ids_at(place, value))
         return tuple(named)
+
+    def made_for(self, example: ShownExample, capability: Capability) -> tuple[str, ...]:
+        """The files of an example's output. One that its seller wrote could name anyone's."""
+        fields = self._dictionary.for_capability(capability)
+        return self.named_in(example.output, fields) if example.produced_at else ()
 
     def makes_files(self, capability: Capability) -> bool:
         fields = self._dictionary.for_capability(capability)

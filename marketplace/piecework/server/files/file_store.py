@@ -6,7 +6,7 @@ and deleted after it.
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 
 #: How long an agent's upload is kept if it is not paid for.
 UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
+_SHOWN_LIFETIME = timedelta(days=30)
 
 _IS_VISIBLE = files.c.status.in_(("made", "offered", "kept"))
 _CLEARED_AT_ONCE = 10_000
@@ -96,6 +97,14 @@ class FileStore:
             raise _no_such_file(reader, file_id)
         return _view(row)
 
+    async def find_shown(self, seller_id: str, file_id: str) -> File:
+        """A file that the seller's agent made. The caller knows that an example names it."""
+        async with self._database.connection() as connection:
+            found = await connection.execute(select(files).where(_made_by(seller_id, [file_id])))
+        if not (row := found.first()):
+            raise NotFound(f"The file {quoted(file_id)} has been deleted.")
+        return _view(row)
+
     async def find_identical(self, account_id: str, upload: Upload, sha256: str) -> str | None:
         """The id of the account's oldest file with the same name, media type and content."""
         same = select(files.c.id).filter_by(
@@ -121,6 +130,11 @@ class FileStore:
         async with self._recording_faults(grant, TryLater):
             with _storage_faults():
                 return _joined(await anext(pieces, b""), pieces)
+
+    async def read_for_preview(self, file: File) -> bytes:
+        if file.size > (most := limits.PDF_PREVIEW_BYTES):
+            raise TooLarge(f"A file of more than {most:,} bytes has no preview.")
+        return b"".join([piece async for piece in await self.read(file)])
 
     async def failure_of(self, attempt_id: str) -> str | None:
         """Why the marketplace could not store or read one of the attempt's files, if so."""
@@ -286,6 +300,20 @@ async def discard(connection: AsyncConnection, which: ColumnElement[bool], now: 
     after = case((files.c.status == "kept", "deleted"), else_="void")
     shown = and_(which, _IS_VISIBLE)
     await connection.execute(update(files).where(shown).values(status=after, expires_at=now))
+
+
+async def keep_shown(
+    connection: AsyncConnection, seller_id: str, shown: set[str], stale: set[str], now: datetime
+) -> None:
+    """The files that a listing's examples gave stay their seller's, and outlast the next run."""
+    kept = update(files).where(_made_by(seller_id, shown))
+    await connection.execute(kept.values(status="made", expires_at=now + _SHOWN_LIFETIME))
+    await discard(connection, _made_by(seller_id, stale), now)
+
+
+def _made_by(seller_id: str, file_ids: Collection[str]) -> ColumnElement[bool]:
+    unpaid = files.c.account_id == seller_id, files.c.status.in_(("made", "offered"))
+    return and_(among(files.c.id, file_ids), *unpaid)
 
 
 def uploaded_for(step_id: str, seller_id: str) -> ColumnElement[bool]:

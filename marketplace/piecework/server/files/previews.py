@@ -14,11 +14,13 @@ from piecework_schemas.errors import InvalidInput
 
 #: The worker reads an untrusted file, so it is given none of the server's settings.
 _PASSED_ON = ("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+_PUBLIC_KEPT = 32
 
 
 class PdfPreviews:
     def __init__(self) -> None:
         self._semaphore = FairSemaphore(limits.PDF_PREVIEWS_AT_ONCE, "previews waiting to be drawn")
+        self._of_public: dict[str, bytes] = {}
 
     async def first_page(self, account_id: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
         """A PNG. The file is read only once its turn has come."""
@@ -27,6 +29,15 @@ class PdfPreviews:
             if png := await _draw(await read()):
                 return png
         raise InvalidInput("This file has no preview. Download it instead.")
+
+    async def of_public(self, file_id: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        """Anyone may ask for these, so they share one place in the queue, and are kept."""
+        if not (png := self._of_public.pop(file_id, None)):
+            png = await self.first_page("public", read)
+        self._of_public[file_id] = png
+        if len(self._of_public) > _PUBLIC_KEPT:
+            del self._of_public[next(iter(self._of_public))]
+        return png
 
 
 async def _draw(pdf: bytes) -> bytes | None:

@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from piecework.rules.examples import differences, named_example
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
@@ -13,6 +15,7 @@ from piecework.server.catalog.versions import Version
 from piecework.server.clock import loop_seconds
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.prober import Prober
+from piecework.server.files import file_store
 from piecework.server.files.access import FileAccess
 from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.search.daily_quota import DailyQuota
@@ -87,12 +90,30 @@ class Trials:
     async def _run(self, version: Version, cases: list[_Case], *, with_effects: bool) -> Trial:
         run = _TrialRun(self, version, with_effects=with_effects)
         results = await asyncio.gather(*(run.result(*case) for case in cases))
-        async with self.listings.database.connection() as connection:
-            now = self.listings.clock.now()
-            await example_outputs.store(connection, version, run.answered, now)
+        await self._store(version, run.answered)
         await self.runs.record(version, run.findings())
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
         return Trial(version.listing.name, version.manifest.version, passed, results)
+
+    async def _store(self, version: Version, results: list[ExampleResult]) -> None:
+        now, seller_id = self.listings.clock.now(), version.listing.seller_id
+        ids = {result.capability for result in results}
+        async with self.listings.database.transaction() as connection:
+            earlier = await self._shown_files(connection, version, ids)
+            await example_outputs.store(connection, version, results, now)
+            shown = await self._shown_files(connection, version, ids)
+            if shown or earlier:
+                await file_store.keep_shown(connection, seller_id, shown, earlier - shown, now)
+
+    async def _shown_files(
+        self, connection: AsyncConnection, version: Version, capability_ids: set[str]
+    ) -> set[str]:
+        files: set[str] = set()
+        offered = (version.offers[id].capability for id in capability_ids)
+        for capability in filter(self.file_access.makes_files, offered):
+            for example in await example_outputs.shown(connection, version, capability.id):
+                files.update(self.file_access.made_for(example, capability))
+        return files
 
 
 class _TrialRun:

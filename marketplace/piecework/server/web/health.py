@@ -44,7 +44,7 @@ _FAILING = ListingHealth(
     "bad",
     "Its latest attempts or its examples have failed. The Attempts tab says why.",
 )
-_UNADMITTED = ListingHealth(
+UNADMITTED = ListingHealth(
     "By name only", "wary", "Until your account is admitted, it gets only tasks that name it."
 )
 _UNTRIED = ListingHealth(
@@ -69,7 +69,7 @@ def health_of(market: Marketplace, version: Version, capability: str = "") -> Li
     if False in working:
         return _FAILING
     if not all(offer.admitted for offer in offers):
-        return _UNADMITTED
+        return UNADMITTED
     if not (version.manifest.is_over_nats or any(working)):
         return _UNTRIED
     return _FULL if room is Capacity.BUSY else _AVAILABLE

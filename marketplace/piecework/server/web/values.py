@@ -6,7 +6,7 @@ image is only ever the source of an `<img>`, in which not even an SVG can run a 
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.titles import title_from
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
+from piecework_schemas.files import File
 from piecework_schemas.names import is_id
 
 PDF, _SVG = "application/pdf", "image/svg+xml"
@@ -106,11 +107,12 @@ async def values_of(
     known: Dictionary | None = None,
     *,
     download: str | None = None,
-    is_public: bool = False,
+    public_files: Mapping[str, Attachment] | None = None,
 ) -> list[ShownValue]:
     """`known` has the sellers' own fields, if the values may be of such.
 
-    `download` serves a value whole, given `?field=`. A public page looks up nobody's files.
+    `download` serves a value whole, given `?field=`. A public page looks up nobody's files, and
+    shows only its `public_files`.
     """
     known = known or request.market.dictionary
     share = limits.SHOWN_CHARS_PER_PAGE // max(1, len(fields))
@@ -120,7 +122,8 @@ async def values_of(
     for name, stored in fields.items():
         value, entry = await decoded(stored), known.find(name)
         ids = request.market.file_access.named_in({name: value}, known)
-        files |= dict.fromkeys(ids, Attachment("A file")) if is_public else {}
+        if public_files is not None:
+            files |= {id: public_files.get(id, Attachment("A file")) for id in ids}
         await _look_up(request, ids, files)
         url = download and f"{download}?field={quote(name)}"
         reading = _Reading(most, files)
@@ -297,9 +300,12 @@ async def _look_up(request: WebRequest, ids: Iterable[str], files: dict[str, Att
 
 async def _stored(request: WebRequest, id: str) -> Attachment:
     try:
-        file, url = await find_file(request, id), f"/files/{id}"
+        return attachment_of(await find_file(request, id), f"/files/{id}")
     except NotFound:
         return Attachment(id, is_gone=True)
+
+
+def attachment_of(file: File, url: str) -> Attachment:
     media_type = file.media_type.partition(";")[0].strip().lower()
     if media_type == PDF:
         preview = f"{url}?preview=1" if file.size <= limits.PDF_PREVIEW_BYTES else None

@@ -32,6 +32,11 @@ class PayoutAccounts:
         checked_at = recipient.checked_at if recipient.stripe_id else None
         return PayoutAccount(recipient.status, recipient.stripe_id, checked_at)
 
+    async def awaits_seller(self, caller: Caller) -> bool:
+        """Whether they have Stripe's form still to finish, as far as is known. It asks nobody."""
+        recipient = await self._stored(caller.account_id)
+        return not recipient or recipient.status in ("closed", "opening", "restricted")
+
     async def onboard(self, caller: Caller, asked: OnboardingRequest, home: str) -> OnboardingLink:
         """`home` is where Stripe sends the seller back to, unless they name another address."""
         caller.require_billing()

@@ -1,4 +1,4 @@
-"""The overview page: the account's state, its notices, and the operator's review queues."""
+"""The overview page: an account's notices, sales and spending, and the operator's queues."""
 
 from datetime import timedelta
 from typing import Any
@@ -11,6 +11,7 @@ from piecework.server.marketplace import Marketplace
 from piecework.server.web.request import WebRequest, last_days
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
+from piecework.server.web.selling.summary import seller_summary
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
@@ -58,13 +59,15 @@ async def home_page(request: WebRequest) -> View:
     account = await market.accounts.own(caller)
     own_keys = await market.keys.page(caller, _NEWEST)
     tasks = await market.task_list.page(caller, _TASKS, folds_turns=True)
+    when = last_days(request, _DAYS)
     return await render_page(
         request,
         "account/home.html",
         account=account,
         tasks=tasks.items,
         keys=own_keys.items,
-        usage=await market.reports.usage(caller, last_days(request, _DAYS)),
+        usage=await market.reports.usage(caller, when),
+        selling=await seller_summary(request, when),
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
         stopped=(await market.schedules.page(caller, _STOPPED, stopped=True)).items,
         auto_topup=await market.auto_topups.last_known(caller),

@@ -12,8 +12,7 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View
 from piecework.server.web.routing import page
 from piecework.server.web.values import embedded_file
-from piecework_schemas import limits
-from piecework_schemas.errors import NotFound, TooLarge, quoted
+from piecework_schemas.errors import NotFound, quoted
 
 
 @page("/tasks/{id:str}/output")
@@ -53,10 +52,8 @@ async def _embedded_content(request: WebRequest, task_id: str, name: str) -> byt
 
 
 async def _stored_content(request: WebRequest, file_id: str) -> bytes:
-    if (file := await find_file(request, file_id)).size > limits.PDF_PREVIEW_BYTES:
-        raise TooLarge(f"A file of more than {limits.PDF_PREVIEW_BYTES:,} bytes has no preview.")
-    pieces = await request.market.file_access.file_store.read(file)
-    return b"".join([piece async for piece in pieces])
+    file = await find_file(request, file_id)
+    return await request.market.file_access.file_store.read_for_preview(file)
 
 
 async def _preview(request: WebRequest, read: Callable[[], Awaitable[bytes]]) -> View:

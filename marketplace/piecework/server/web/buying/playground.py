@@ -10,12 +10,14 @@ from piecework.server.web.buying.task_form import TaskForm
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
+from piecework.server.web.storefront.workflows import workflow_cards
 from piecework.server.web.values import values_of
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.requests import TaskRequest
 
 _SUGGESTED_FIELDS = 500
+_WORKFLOWS = 3
 
 
 @page("/playground")
@@ -29,12 +31,10 @@ async def playground_page(request: WebRequest) -> View:
         first = next(iter(task_form.catalog_scope(request).named(agent).offers))
         return redirect(request, f"/playground?{urlencode({'capability': first, 'agent': agent})}")
     words = query.get("q", "").strip()
-    found, shown = (
-        await task_form.capability_choices(request, words),
-        task_form.demo_workflows(task_form.catalog_scope(request).open),
-    )
+    found = await task_form.capability_choices(request, words)
+    ready = [] if words else workflow_cards(request, _WORKFLOWS)
     return await render_page(
-        request, "buying/choose_capability.html", words=words, found=found, demos=shown
+        request, "buying/choose_capability.html", words=words, found=found, workflows=ready
     )
 
 

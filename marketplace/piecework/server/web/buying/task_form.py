@@ -16,7 +16,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from piecework.examples import sample_page
+from piecework.examples import sample_page, samples
 from piecework.rules.examples import named_example
 from piecework.server.catalog import capabilities
 from piecework.server.catalog.scope import CatalogScope
@@ -29,7 +29,7 @@ from piecework.server.web.buying.page_inputs import input_with_pages
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.storefront.snippets import sample_input
-from piecework_routing.offers import Offer, OfferIndex
+from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidInput, InvalidRequest, NotFound, TooLarge, quoted
@@ -107,40 +107,6 @@ async def _matching_ids(request: WebRequest, words: str) -> list[str]:
     return list(dict.fromkeys([*named, *(hit.capability for hit in hits.items)]))[: 2 * _SHOWN]
 
 
-class DemoWorkflow(Struct, frozen=True):
-    """A workflow of the example agents."""
-
-    title: str
-    #: The playground's query.
-    query: str
-    #: The capabilities that it takes.
-    steps: tuple[str, ...]
-
-
-_DEMO_WORKFLOWS = (
-    DemoWorkflow(
-        "A brief of a web page",
-        "want=report_markdown&have=page_html&prefer=cost",
-        ("page.extract", "page.summarize", "report.brief"),
-    ),
-    DemoWorkflow(
-        "A competitor report",
-        "want=report_pdf_file&have=pages_html",
-        ("competitor.read", "competitor.analyse", "competitor.write_report", "report.lay_out"),
-    ),
-    DemoWorkflow(
-        "A product listing",
-        "want=product_copy,+banner_file,+buyer_answers"
-        "&have=product_candidates+buyer_questions+currency_code",
-        ("product.select", "product.write_copy", "product.draw_banner", "product.answer"),
-    ),
-)
-
-
-def demo_workflows(index: OfferIndex) -> list[DemoWorkflow]:
-    return [each for each in _DEMO_WORKFLOWS if all(map(index.offers, each.steps))]
-
-
 def prefilled_input(dictionary: Dictionary, names: Collection[str], offers: list[Offer]) -> Fields:
     """Prefers a seller's own example, because its values belong together."""
     for capability in (offer.capability for offer in offers):
@@ -149,8 +115,8 @@ def prefilled_input(dictionary: Dictionary, names: Collection[str], offers: list
                 return named_example(example, capability, dictionary).input
     guessed = sample_input(offers[0].capability, dictionary) if offers else {}
     own = offers[0].capability.own_names if offers else ()
-    samples = {name: value for name, value in _starter_samples().items() if name not in own}
-    return {name: samples.get(name, guessed.get(name)) for name in names}
+    starters = {name: value for name, value in _starter_samples().items() if name not in own}
+    return {name: starters.get(name, guessed.get(name)) for name in names}
 
 
 @cache
@@ -158,7 +124,6 @@ def _starter_samples() -> Fields:
     """Values for fields of the starter dictionary, from the example agents' data."""
     page, folder = sample_page(), files("piecework.examples.samples")
     paragraphs = [" ".join(unescape(each).split()) for each in _PARAGRAPH.findall(page)][:3]
-    rivals = sorted((f for f in folder.iterdir() if f.name.startswith("rival-")), key=str)
     return {
         "page_html": page,
         "page_title": "Tide mill grinds again after ninety years",
@@ -166,30 +131,12 @@ def _starter_samples() -> Fields:
         "text": "\n".join(paragraphs),
         "summary": paragraphs[0],
         "keywords": ["tide", "mill", "flour"],
-        "pages_html": [rival.read_text(encoding="utf-8") for rival in rivals],
-        "product_candidates": json.loads((folder / "products.json").read_bytes()),
+        "pages_html": samples.rival_pages(),
+        "product_candidates": samples.products(),
         "buyer_questions": json.loads((folder / "questions.json").read_bytes()),
         "currency_code": "USD",
         "folder_path": "mailer",
-        **_sample_analysis(),
-    }
-
-
-def _sample_analysis() -> Fields:
-    """An analysis of two invented competitors."""
-    prices, features = {"Inkwren": 6, "Mossleaf": 9}, ["Offline editing"]
-    offers = {name: {"price": price, "currency": "USD"} for name, price in prices.items()}
-    return {
-        "competitor_profiles": [
-            {"name": name, "offers": [offer], "features": features}
-            for name, offer in offers.items()
-        ],
-        "competitor_comparison": {
-            "entry_prices": [{"rival": name, "offer": offer} for name, offer in offers.items()],
-            "features": [{"name": name, "rivals": list(offers)} for name in features],
-        },
-        "key_findings": ["Inkwren is the cheaper of the two."],
-        "recommendations": ["Offer offline editing, as both rivals do."],
+        **samples.analysis(),
     }
 
 
@@ -241,6 +188,7 @@ def form_from_query(request: WebRequest) -> TaskForm:
     ]
     pinned = filled_form.typed["agent"]
     trusted = [o for o in filled_form.offers if (o.listing == pinned if pinned else o.admitted)]
+    trusted = trusted if filled_form.offers else _with_example_of(request, needed)
     sample = prefilled_input(request.market.dictionary, needed, trusted)
     controls.fill(
         filled_form.typed, [each for each in filled_form.controls if not each.takes_files], sample
@@ -248,6 +196,15 @@ def form_from_query(request: WebRequest) -> TaskForm:
     if chats.MESSAGE_FIELD in needed and not filled_form.typed["conversation"]:
         filled_form.typed.add("conversation", f"chat-{token_hex(4)}")
     return filled_form
+
+
+def _with_example_of(request: WebRequest, names: list[str]) -> list[Offer]:
+    """An admitted offer whose first example has all of these fields, if there is one."""
+    for offer in request.market.catalog.index.consumers(names[0]) if names else ():
+        examples = offer.capability.examples
+        if offer.admitted and examples and examples[0].input.keys() >= set(names):
+            return [offer]
+    return []
 
 
 def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskForm:

@@ -2,14 +2,13 @@
 
 import asyncio
 
-from piecework.server.billing.statements.queries import one_of
+from piecework.server.billing.statements.queries import DateFilter, one_of
 from piecework.server.web.account.transactions import chosen_transactions
 from piecework.server.web.request import WebRequest, chosen_days
 from piecework.server.web.responses import View, redirect_offsite, render_page
 from piecework.server.web.routing import action, page
 from piecework_schemas.errors import TryLater
 from piecework_schemas.payouts import OnboardingRequest, PayoutAccount
-from piecework_schemas.statements import Total
 
 _DAYS = ("7", "30", "90")
 _ROWS = 50
@@ -32,7 +31,7 @@ async def earnings_page(request: WebRequest) -> View:
         days=days,
         when=when,
         account=await market.accounts.own(caller),
-        income=_income(await market.reports.totals(caller, when, "earnings")),
+        income=await income_of(request, when),
         transactions=await chosen_transactions(request, "earnings", when),
         day_labels=[f"{row.day:%-d %b}" for row in by_day.rows],
         owed=owed,
@@ -42,10 +41,10 @@ async def earnings_page(request: WebRequest) -> View:
     )
 
 
-def _income(totals: list[Total]) -> dict[str, int]:
+async def income_of(request: WebRequest, when: DateFilter) -> dict[str, int]:
     """By source. A payout moves earnings, and is no part of what was earned."""
     income = {"Results": 0, "Subscriptions": 0, "Refunds": 0}
-    for total in totals:
+    for total in await request.market.reports.totals(request.caller, when, "earnings"):
         if not total.kind.startswith("payout"):
             source = "Subscriptions" if total.kind == "subscription_fee" else "Results"
             income["Refunds" if "refund" in total.kind else source] += total.amount

@@ -1,5 +1,6 @@
 """A seller's pages for their listings: the list, and each listing's health and tabs."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from http import HTTPStatus
@@ -55,19 +56,23 @@ async def listings_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     account = await market.accounts.own(request.caller)
     drafts = await market.import_reviews.unpublished(caller)
-    mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
     rows = by_name(
-        mine,
+        own_versions(request),
         lambda v: v.listing.name,
         request.page_of(_LISTINGS_PER_PAGE),
-        lambda v: _row(request, v),
+        lambda v: listing_row(request, v),
     )
     return await render_page(
         request, "selling/listings.html", rows=rows, account=account, drafts=drafts
     )
 
 
-def _row(request: WebRequest, version: Version) -> ListingRow:
+def own_versions(request: WebRequest) -> Iterator[Version]:
+    account_id = request.caller.account_id
+    return (each for each in request.market.catalog.all() if each.listing.seller_id == account_id)
+
+
+def listing_row(request: WebRequest, version: Version) -> ListingRow:
     listing = request.market.listings.view(request.caller, version)
     scores = listing.scores.values()
     busiest = max(scores, key=lambda each: each.samples)

@@ -8,6 +8,7 @@ from piecework.server.web import markdown
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
+from piecework.server.web.storefront.examples import examples_of
 from piecework.server.web.storefront.schema_summaries import sides_of
 from piecework.server.web.storefront.snippets import snippets_for
 from piecework_metering.rating import Usage, full_allowance, rate
@@ -67,12 +68,12 @@ async def listing_page(request: WebRequest, account: str, name: str) -> View:
         offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
         readme=readme and await markdown.render(readme, top_level=2),
-        examples=await market.listings.examples(version, offer.capability.id),
+        examples=await examples_of(request, version, offer.capability.id),
         may_be_free=free_calls.may_be_free(version, offer.capability.id),
         free_left=await free_calls.left_for(me.account_id, offer) if me and is_customer else None,
         sides=sides_of(offer.capability, market.dictionary.for_capability(offer.capability)),
         worked=price_examples(offer.capability),
-        snippets=snippets_for(offer, market.dictionary, request.origin),
+        snippets=snippets_for(version, offer, market.dictionary, request.origin),
         is_compared=version.is_listed_for(request.user)
         and offer.capability.id not in version.misfits,
         plans=await _plans(request, version),

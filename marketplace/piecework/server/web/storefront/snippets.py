@@ -1,4 +1,4 @@
-"""Code snippets that call a listing, with a sample input.
+"""Code snippets that call a listing or a workflow, with a sample input.
 
 A seller's text reaches a snippet only as a quoted value, so it cannot inject commands.
 """
@@ -13,9 +13,13 @@ from pprint import pformat
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piecework.rules.examples import named_example
+from piecework.rules.file_fields import ids_at
+from piecework.server.catalog.versions import Version
 from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
+from piecework.server.web.buying.chats import MESSAGE_FIELD
 from piecework.server.web.storefront.schema_summaries import inline_refs
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
@@ -25,7 +29,7 @@ from piecework_schemas.manifests import Capability
 #: A placeholder for the id of a file that the reader must upload.
 FILE_ID = "FILE_ID"
 
-_EXAMPLE_BYTES = 2_000
+_EXAMPLE_BYTES = 8_000
 _DEPTH = 4
 _GUESSES = 20
 _MOST_REPEATS = 200
@@ -50,6 +54,7 @@ _BY_NAME = {
 }
 #: Between them, these fit the commonest patterns.
 _SHORT_TEXTS = ("example", "USD", "en", _ADDRESS, "12345", "A")
+_CONVERSATION = "my-first-chat"
 _SPARE_SECONDS = 20
 _WIDTH = 72
 _KEY = '-H "Authorization: Bearer $PIECEWORK_API_KEY"'
@@ -60,12 +65,28 @@ def sample_input(capability: Capability, dictionary: Dictionary) -> dict[str, An
 
     The capability must use its fields' own names, and not aliases.
     """
+    if (input := sellers_input(capability, dictionary)) is not None:
+        return input
+    fields = dictionary.for_capability(capability)
+    return {name: _sample(fields[name]) for name in capability.inputs}
+
+
+def sellers_input(capability: Capability, dictionary: Dictionary) -> dict[str, Any] | None:
+    """The first example that is short enough to paste. Only its seller could use its files."""
+    fields = dictionary.for_capability(capability)
     for example in capability.examples:
         if len(wire.encode(example.input)) <= _EXAMPLE_BYTES:
             with suppress(InvalidInput):
-                return named_example(example, capability, dictionary).input
-    fields = dictionary.for_capability(capability)
-    return {name: _sample(fields[name]) for name in capability.inputs}
+                input = named_example(example, capability, dictionary).input
+                return {name: _without_files(fields[name], input[name]) for name in input}
+    return None
+
+
+def _without_files(entry: FieldEntry, value: Any) -> Any:
+    text = json.dumps(value)
+    for id in (id for place in entry.file_places for id in ids_at(place, value)):
+        text = text.replace(json.dumps(id), json.dumps(FILE_ID))
+    return json.loads(text)
 
 
 def _sample(entry: FieldEntry) -> Any:
@@ -124,25 +145,57 @@ class Snippets(Struct, frozen=True, kw_only=True):
     #: For an MCP client's settings.
     mcp_settings: str
     #: The command that gives a file an id, where the input needs one.
-    upload: str | None
+    upload: str | None = None
     #: The fields whose values the reader has to write.
-    blanks: list[str]
+    blanks: list[str] = []
+    #: Whether the values only fit their fields, and may mean nothing to the agent.
+    is_guessed: bool = False
+    #: The capability that this one undoes, whose result has the values of the blanks.
+    undoes: Capability | None = None
 
 
-def snippets_for(offer: Offer, dictionary: Dictionary, origin: str) -> Snippets:
-    capability = offer.capability
-    input = sample_input(capability, dictionary)
+def snippets_for(version: Version, offer: Offer, dictionary: Dictionary, origin: str) -> Snippets:
+    capability, siblings = offer.capability, (each.capability for each in version.offers.values())
+    undoes = next((each for each in siblings if each.undo == capability.id), None)
+    given = (
+        _undo_input(capability, undoes, dictionary)
+        if undoes
+        else sellers_input(capability, dictionary)
+    )
+    input = sample_input(capability, dictionary) if given is None else given
     request = {"capability": capability.id, "agent": offer.listing, "input": input}
     request |= {"facts": list(capability.requires)} if capability.requires else {}
-    wait_seconds = min(ceil(capability.timeout_seconds) + _SPARE_SECONDS, limits.WAIT_SECONDS)
-    mcp_url = f"{origin}/mcp?agent={offer.listing}"
-    return Snippets(
-        curl=_curl(request, origin, wait_seconds),
-        python=_python(request, origin),
-        mcp=_mcp(request, mcp_url),
-        mcp_settings=_mcp_settings(offer.listing, mcp_url),
+    request |= {"conversation": _CONVERSATION} if MESSAGE_FIELD in capability.inputs else {}
+    name = offer.listing.partition("/")[2]
+    return replace(
+        _snippets(request, origin, capability.timeout_seconds, name, f"?agent={offer.listing}"),
         upload=_upload(origin) if FILE_ID in json.dumps(input) else None,
         blanks=[name for name, value in input.items() if value is None],
+        is_guessed=given is None and bool(input),
+        undoes=undoes,
+    )
+
+
+def workflow_snippets(request: dict[str, Any], origin: str) -> Snippets:
+    return _snippets(request, origin, limits.WAIT_SECONDS, "piecework", "")
+
+
+def _undo_input(undo: Capability, done: Capability, dictionary: Dictionary) -> dict[str, Any]:
+    """What the other capability's snippet sends, and a blank for each value that it gives."""
+    sent = sample_input(done, dictionary)
+    known = (name for name in undo.all_inputs if name in sent or name in done.outputs)
+    return {name: None if name in done.outputs else sent[name] for name in known}
+
+
+def _snippets(
+    request: dict[str, Any], origin: str, seconds: float, mcp_name: str, mcp_query: str
+) -> Snippets:
+    mcp_url = f"{origin}/mcp{mcp_query}"
+    return Snippets(
+        curl=_curl(request, origin, min(ceil(seconds) + _SPARE_SECONDS, limits.WAIT_SECONDS)),
+        python=_python(request, origin),
+        mcp=_mcp(request, mcp_url),
+        mcp_settings=_mcp_settings(mcp_name, mcp_url),
     )
 
 
@@ -163,24 +216,27 @@ def _upload(origin: str) -> str:
 
 
 def _python(request: dict[str, Any], origin: str) -> str:
-    options = "".join(f", {key}={_literal(request[key])}" for key in ("facts",) if key in request)
+    method, what = ("workflow", "workflow") if "workflow" in request else ("call", "capability")
+    options = (f"{key}={_literal(request[key])}" for key in request if key not in (what, "input"))
+    arguments = "".join(
+        f"        {each},\n" for each in (_literal(request[what]), "fields", *options)
+    )
     return f"""\
 from piecework import Client
 
 fields = {_literal(request["input"])}
 
 with Client({_literal(origin)}) as client:
-    task = client.call(
-        {_literal(request["capability"])}, fields, agent={_literal(request["agent"])}{options}
-    )
+    task = client.{method}(
+{arguments}    )
 print(task.status, task.output, task.charge.total)"""
 
 
 def _mcp(request: dict[str, Any], mcp_url: str) -> str:
-    """A capability's own tool takes no facts, so the general tool is used if any are needed."""
-    tool, arguments = request["capability"].replace(".", "_"), request["input"]
-    if "facts" in request:
-        tool, arguments = "Piecework_run", request
+    """A capability's own tool takes only its input, so any other order uses the general tool."""
+    tool, arguments = "Piecework_run", request
+    if request.keys() == {"capability", "agent", "input"}:
+        tool, arguments = request["capability"].replace(".", "_"), request["input"]
     return f"""\
 import asyncio, os
 import httpx2
@@ -200,9 +256,9 @@ async def main():
 asyncio.run(main())"""
 
 
-def _mcp_settings(listing: str, mcp_url: str) -> str:
+def _mcp_settings(name: str, mcp_url: str) -> str:
     server = {"type": "http", "url": mcp_url, "headers": {"Authorization": "Bearer YOUR_API_KEY"}}
-    return _json({"mcpServers": {listing.partition("/")[2]: server}})
+    return _json({"mcpServers": {name: server}})
 
 
 def _command(*lines: str) -> str:

@@ -1,6 +1,8 @@
 """The front page: the catalog or a search's results, as cards of a fixed cost."""
 
 import asyncio
+from collections import Counter
+from functools import partial
 from itertools import islice
 
 from msgspec import Struct
@@ -12,6 +14,7 @@ from piecework.server.search.query import read_query
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
+from piecework.server.web.storefront.workflows import workflow_cards
 from piecework_routing.ranking.explanations import scores
 from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidRequest
@@ -22,6 +25,7 @@ from piecework_schemas.presentation import Category
 
 _CAPABILITIES_PER_CARD = 2
 _CARDS = 24
+_WORKFLOWS = 3
 _INDEX_WAIT_SECONDS = 0.5
 #: Turns an id, which sorts by time, into one that sorts the other way.
 _BACKWARDS = str.maketrans("0123456789abcdef", "fedcba9876543210")
@@ -29,7 +33,6 @@ _BACKWARDS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
 class Card(Struct, frozen=True, kw_only=True):
     name: str
-    title: str | None
     icon_url: str | None
     categories: tuple[Category, ...]
     has_free_calls: bool
@@ -49,7 +52,6 @@ def card_of(market: Marketplace, version: Version) -> Card:
     shown, may_be_free = listing.presentation, market.intake.free_calls.may_be_free
     return Card(
         name=listing.name,
-        title=shown.title,
         icon_url=shown.icon_url,
         categories=shown.categories,
         has_free_calls=bool(shown.free_calls)
@@ -73,21 +75,30 @@ async def store_page(request: WebRequest) -> View:
         return await _results(request, asked)
     except InvalidRequest as fault:
         return await render_page(
-            request, "storefront/store.html", 400, asked=asked, fault=fault.detail
+            request, "storefront/store.html", 400, asked=asked, counts={}, fault=fault.detail
         )
 
 
 async def _results(request: WebRequest, asked: dict[str, str]) -> View:
     query, window = read_query(asked), request.page_of(_CARDS)
+    listed = [each for each in request.market.catalog.all() if each.is_listed_for(request.user)]
+    counts = Counter(name for each in listed for name in each.listing.presentation.categories)
     found: dict[str, object]
     if query == SearchQuery(category=query.category):
-        found = {"listings": _catalog(request, window, query.category)}
+        found = {"listings": _catalog(request, listed, window, query.category)}
+        if not (query.category or window.cursor):
+            found["workflows"] = workflow_cards(request, _WORKFLOWS)
     elif await _is_index_ready(request):
         account_id = request.user.account_id if request.user else None
         found = {"hits": await request.market.search.search(query, window, account_id)}
     else:
-        found = {"listings": _catalog(request, PageRequest(None, _CARDS)), "is_indexing": True}
-    return await render_page(request, "storefront/store.html", 200, asked=asked, **found)
+        found = {
+            "listings": _catalog(request, listed, PageRequest(None, _CARDS)),
+            "is_indexing": True,
+        }
+    return await render_page(
+        request, "storefront/store.html", 200, asked=asked, counts=counts, **found
+    )
 
 
 async def _is_index_ready(request: WebRequest) -> bool:
@@ -101,14 +112,15 @@ async def _is_index_ready(request: WebRequest) -> bool:
 
 
 def _catalog(
-    request: WebRequest, window: PageRequest, category: Category | None = None
+    request: WebRequest,
+    listed: list[Version],
+    window: PageRequest,
+    category: Category | None = None,
 ) -> Page[Card]:
     """Lists the catalog without the search index."""
-    market, caller = request.market, request.user
-    listed = (version for version in market.catalog.all() if version.is_listed_for(caller))
     if category:
-        listed = (each for each in listed if category in each.listing.presentation.categories)
-    return by_name(listed, _sort_key, window, lambda version: card_of(market, version))
+        listed = [each for each in listed if category in each.listing.presentation.categories]
+    return by_name(listed, _sort_key, window, partial(card_of, request.market))
 
 
 def _sort_key(version: Version) -> str:

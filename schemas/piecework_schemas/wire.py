@@ -47,7 +47,8 @@ def _read_money(kind: type, value: object) -> Money:
     raise NotImplementedError(kind)
 
 
-encode = msgspec.json.Encoder(enc_hook=_write_money).encode
+_encoder = msgspec.json.Encoder(enc_hook=_write_money)
+encode, encode_lines = _encoder.encode, _encoder.encode_lines
 
 
 def to_plain(value: object) -> Any:

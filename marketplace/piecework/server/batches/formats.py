@@ -22,8 +22,8 @@ from piecework_schemas.text import NotText, decode
 _DELIMITERS = ",;\t|"
 #: For a file of one column, in which a spreadsheet quotes only its own locale's delimiter.
 _NO_DELIMITER = "\0"
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_LINE = re.compile(r".+\n?|\n")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _HEADER_WITHIN_ROWS = 50
 _TABLE_ROWS = 3
@@ -78,15 +78,17 @@ def open_table(path: Path, matches: Matcher, sheet: str | None, encoding: str | 
 
 
 def _text(path: Path, encoding: str | None) -> str:
+    """Its lines end in a line feed, however they ended in the file."""
     if encoding and not webencodings.lookup(encoding):
         raise InvalidInput(f'{quoted(encoding)} is not an encoding, like "windows-1252".')
     try:
-        return unfenced(decode(path.read_bytes(), encoding).lstrip("\ufeff"))
+        text = unfenced(decode(path.read_bytes(), encoding).lstrip("\ufeff"))
     except NotText as fault:
         raise InvalidInput(
             f'{fault} Save the file as "CSV UTF-8" or xlsx, or name its encoding, as in: '
             "--encoding windows-1252"
         ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _header(records: Iterable[Record], matches: Matcher) -> _Header:
@@ -143,7 +145,7 @@ def _delimited(text: str, matches: Matcher) -> Table:
 
 
 def _csv_records(text: str, start: int, delimiter: str, *, skips_spaces: bool) -> Iterator[Record]:
-    lines = (re.sub(r"\r\n?", "\n", found[0]) for found in _LINE.finditer(text, start))
+    lines = (found[0] for found in _LINE.finditer(text, start))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces, strict=True)
     number = 0
     while True:
@@ -158,9 +160,9 @@ def _csv_records(text: str, start: int, delimiter: str, *, skips_spaces: bool) -
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, object]]:
-    for number, line in enumerate(_LINE.finditer(text), 1):
-        if line[0].strip():
-            yield number, _json_value(line[0])
+    for number, found in enumerate(_LINE.finditer(text), 1):
+        if not (line := found[0]).isspace():
+            yield number, _json_value(line)
 
 
 def _json_items(text: str) -> Iterator[tuple[int, object]]:

@@ -47,8 +47,8 @@ from piecework_schemas.requests import TaskRequest
 _WAIT_POLL_SECONDS = 0.1
 _CANCEL_SECONDS = 5
 _ERASED_AT_ONCE = 200
-#: What a row takes beside its cells, with its index.
-_ROW_BYTES = 200
+#: What a stored row takes beyond its part of COPY's input, with its index.
+_ROW_BYTES = 150
 
 
 class Content(NamedTuple):
@@ -218,8 +218,7 @@ class Batches:
         rows_file: Path,
     ) -> None:
         """Stores nothing if another request has just taken the idempotency key."""
-        # COPY's input has each byte in two hexadecimal digits.
-        size = (await asyncio.to_thread(rows_file.stat)).st_size // 2 + found.plan.rows * _ROW_BYTES
+        size = (await asyncio.to_thread(rows_file.stat)).st_size + found.plan.rows * _ROW_BYTES
         await self.file_access.unfunded.require(caller.account_id, size)
         await self.file_access.disk.require_room(UPLOADS, size)
         row |= {
@@ -290,7 +289,9 @@ async def _start(connection: AsyncConnection, caller: Caller, row: Stored | None
 
 async def _copy_rows(connection: AsyncConnection, id: str, file: Path, found: Estimated) -> None:
     driver: Any = (await connection.get_raw_connection()).driver_connection
-    await driver.copy_to_table(batch_rows.name, source=file, columns=COPIED_COLUMNS, format="csv")
+    await driver.copy_to_table(
+        batch_rows.name, source=file, columns=COPIED_COLUMNS, format="binary"
+    )
     if found.refusals:
         errors = {shape: wire.encode(problem) for shape, problem in found.refusals.items()}
         refused = update(batch_rows).filter_by(batch_id=id).where(batch_rows.c.shape.in_(errors))

@@ -1,12 +1,13 @@
 """A worker process that reads a batch's file and checks its rows. `estimator.py` starts it.
 
 It works in the folder that it is given. It reads `job` and `source` there, writes the rows for
-PostgreSQL's COPY to `rows`, and then either `summary` or `refusal`. The kernel limits its CPU time
-and its memory, so no file can take the server's.
+PostgreSQL's binary COPY to `rows`, and then either `summary` or `refusal`. The kernel limits its
+CPU time and its memory, so no file can take the server's.
 """
 
 import re
 import resource
+import struct
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ from piecework_schemas.tasks import Problem
 from piecework_schemas.validation import FieldSchema, first_misfit
 
 COPIED_COLUMNS = ("batch_id", "number", "status", "shape", "input_digest", "cells", "error")
+_COPY_START, _COPY_END = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_INTEGER = struct.Struct("!i")
 _NAMES_SHOWN = 20
 _DIGEST_BYTES = 16
 _TOTALS = "it looks like a row of totals. Remove it, or if it is not one, move it up."
@@ -144,6 +147,15 @@ def _with_next(records: Iterator[Record]) -> Iterator[tuple[Record, Record | Non
     return zip(current, chain(islice(following, 1, None), [None]), strict=False)
 
 
+def _copy_row(*values: bytes | int | None) -> Iterator[bytes]:
+    """In COPY's binary format, which gives the number of values and then each after its length."""
+    yield len(values).to_bytes(2)
+    for value in values:
+        data = _INTEGER.pack(value) if isinstance(value, int) else value
+        yield _INTEGER.pack(-1 if data is None else len(data))
+        yield data or b""
+
+
 class _Reading:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
@@ -162,15 +174,17 @@ class _Reading:
     def _columns(self) -> list[BatchColumn]:
         return self._summary.columns
 
-    def write(self, rows: IO[str]) -> Summary:
+    def write(self, rows: IO[bytes]) -> Summary:
         summary = self._summary
+        rows.write(_COPY_START)
         for record, following in _with_next(self._records()):
             if not following and summary.rows and self._is_totals(record):
                 record = record._replace(fault=_TOTALS)
             summary.rows += 1
             if summary.rows > limits.BATCH_ROWS:
                 raise TooLarge(f"A batch may have {limits.BATCH_ROWS:,} rows. Split the file.")
-            rows.write(self._copied(record))
+            rows.writelines(self._copied(record))
+        rows.write(_COPY_END)
         if not summary.rows:
             raise InvalidInput("The file has no rows under its header.")
         named = zip(self._columns, self._table.names, strict=False)
@@ -210,7 +224,7 @@ class _Reading:
         cells = (cell for each in self._table.records() for cell in each.cells[place : place + 1])
         return (cell.strip() for cell in cells if isinstance(cell, str))
 
-    def _copied(self, record: Record) -> str:
+    def _copied(self, record: Record) -> Iterator[bytes]:
         input, faults = self._input(record)
         extra = {
             column.name: as_json(cell)
@@ -221,13 +235,13 @@ class _Reading:
         if len(cells := wire.encode({"input": input, "extra": extra})) > limits.TASK_BYTES:
             cells, faults = b"{}", [f"a row may have {limits.TASK_BYTES:,} bytes."]
         self._summary.largest_row_bytes = max(self._summary.largest_row_bytes, len(cells))
-        start = f"{self._job.batch_id},{record.number}"
+        start = (self._job.batch_id.encode(), record.number)
         if not faults:
             shape = self._shape(record.number, input)
             digest = blake2b(json.encode(input, order="sorted"), digest_size=_DIGEST_BYTES)
-            return f"{start},pending,{shape},\\x{digest.hexdigest()},\\x{cells.hex()},\n"
+            return _copy_row(*start, b"pending", shape, digest.digest(), cells, None)
         error = wire.encode(Problem(InvalidInput.code, self._note_fault(record, faults)))
-        return f"{start},invalid,,,\\x{cells.hex()},\\x{error.hex()}\n"
+        return _copy_row(*start, b"invalid", None, None, cells, error)
 
     def _input(self, record: Record) -> tuple[dict[str, Any], list[str]]:
         input, faults, width = {}, [record.fault] if record.fault else [], len(self._columns)
@@ -278,7 +292,7 @@ class _Reading:
 def _read(folder: Path) -> Summary:
     job = wire.load((folder / "job").read_bytes(), Job)
     try:
-        with (folder / "rows").open("w") as rows:
+        with (folder / "rows").open("wb") as rows:
             return _Reading(job, folder).write(rows)
     except (PieceworkError, OSError):
         raise

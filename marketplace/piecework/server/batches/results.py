@@ -1,5 +1,6 @@
 """A batch's rows with their results: a page of them, or all as JSON Lines, CSV or xlsx."""
 
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import get_args
@@ -43,14 +44,17 @@ class BatchResults:
         if not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 10):
             raise bad_cursor()
         only = one_of("status", status, get_args(RowStatus)) if status else None
-        return await self._page(caller, await self._find(caller, id), int(cursor), window, only)
+        batch = await self._find(caller, id)
+        stored, has_more = await self._read(batch, int(cursor), window.limit, only)
+        rows = await self._take(caller, stored)
+        return Page(rows, str(rows[-1].row) if stored or has_more else None)
 
     async def export(self, caller: Caller, id: str, format: str) -> AsyncIterator[bytes]:
         """Every row, finished or not. It is read a page at a time, as the client takes it."""
         one_of("format", format, get_args(ResultFormat))
         pages = self._pages(caller, batch := await self._find(caller, id))
         if format == "jsonl":
-            return (b"".join(wire.encode(row) + b"\n" for row in rows) async for rows in pages)
+            return (wire.encode_lines(rows) async for rows in pages)
         table = _Table(batch)
         cells = (list(map(table.cells, rows)) async for rows in pages)
         return (csv_pieces if format == "csv" else xlsx_pieces)(table.header(), cells)
@@ -61,29 +65,37 @@ class BatchResults:
             return await state.find(connection, caller, id)
 
     async def _pages(self, caller: Caller, batch: Stored) -> AsyncIterator[list[BatchRow]]:
-        page, window = Page[BatchRow]([], "0"), PageRequest(None, limits.PAGE_ITEMS)
-        while page.next:
-            page = await self._page(caller, batch, int(page.next), window, None)
-            yield page.items
+        after, has_more = 0, True
+        while has_more:
+            stored, has_more = await self._read(batch, after, limits.PAGE_ITEMS)
+            while stored:
+                rows = await self._take(caller, stored)
+                after = rows[-1].row
+                yield rows
 
-    async def _page(
-        self, caller: Caller, batch: Stored, after: int, window: PageRequest, only: RowStatus | None
-    ) -> Page[BatchRow]:
-        count = wire.load(batch.plan, Plan).rows_at_once(window.limit)
+    async def _read(
+        self, batch: Stored, after: int, most: int, only: RowStatus | None = None
+    ) -> tuple[deque[Stored], bool]:
+        """The next rows, and whether there are more."""
+        count = wire.load(batch.plan, Plan).rows_at_once(most)
         query = select(batch_rows).filter_by(batch_id=batch.id).where(batch_rows.c.number > after)
         query = (query.filter_by(status=only) if only else query).order_by(batch_rows.c.number)
         async with self.database.transaction() as connection:
             await connection.execute(state.BY_INDEX)
             stored = (await connection.execute(query.limit(count + 1))).all()
+        return deque(stored[:count]), len(stored) > count
+
+    async def _take(self, caller: Caller, stored: deque[Stored]) -> list[BatchRow]:
+        """Removes rows from the front and adds their results, until the large ones fill a page."""
         rows, large_bytes = list[BatchRow](), 0
-        while len(rows) < min(count, len(stored)) and large_bytes < limits.RESULT_BYTES:
+        while stored and large_bytes < limits.RESULT_BYTES:
             await pace()
-            rows.append(row := _view(each := stored[len(rows)]))
+            rows.append(row := _view(each := stored.popleft()))
             if each.output is None and each.task_id and each.cells:
                 output = (await self.watcher.wait(caller, each.task_id, 0)).output
                 row.output = {name: await decoded(value) for name, value in output.items()}
                 large_bytes += len(wire.encode(row.output))
-        return Page(rows, str(rows[-1].row) if len(rows) < len(stored) else None)
+        return rows
 
 
 def _view(row: Stored) -> BatchRow:

@@ -155,3 +155,7 @@ def test_the_docker_build_is_given_the_manual():
 def test_every_page_is_in_the_index():
     indexed = {ROOT / page.file for page in pages().values()}
     assert indexed == set(PAGES)
+
+
+def test_the_manual_stays_short():
+    assert sum(len(read(page).split()) for page in DOCS.glob("*.md")) < 40_000

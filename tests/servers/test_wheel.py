@@ -26,7 +26,7 @@ BROUGHT_BY_THE_SELLER = {
     "piecework/sdk/frameworks/pydantic_ai.py": {"pydantic_ai"},
 }
 PRINT_MANUAL = """from piecework.server.web.manual.pages import pages, source
-print(*map(source, pages().values()))"""
+print(*map(source, pages().values()), sep="\\n")"""
 
 
 def run(*command, cwd):

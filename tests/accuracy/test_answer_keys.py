@@ -348,3 +348,24 @@ async def test_rivals_are_compared_in_the_web_app(market, seller, rival, buyer):
         await ended(buyer)
         await reader.open(f"{here}/cases")
         assert "rival/agent 1 0 0 $0.05" in reader.text
+
+
+async def test_a_comparison_stops_with_the_key_whose_session_began_it(market, seller, rival, buyer):
+    may_answer, here = asyncio.Event(), f"/capabilities/{ID}"
+
+    async def answer(call):
+        await may_answer.wait()
+        return counter()(call)
+
+    agent, _ = [await party.sell(answer) for party in (seller, rival)]
+    await add(buyer, 1, 2, 3)
+    async with reading(market, key := await buyer.new_key()) as reader:
+        await reader.open(f"{here}/cases")
+        await reader.submit(f"{here}/comparisons")
+    await eventually(lambda: agent.calls)
+    await buyer.delete(f"/v1/keys/{key.key_id}")
+    may_answer.set()
+
+    comparison = await ended(buyer)
+    assert (comparison["status"], len(agent.calls)) == ("stopped", 1)
+    assert "key that began it" in comparison["detail"]

@@ -97,6 +97,8 @@ class Progress(Struct):
     shown: CaseComparison
     rivals: list[Rival]
     rounds: list[Round]
+    #: See `Caller.source_key_id`.
+    source_key_id: str | None = None
 
     def view(self) -> CaseComparison:
         agents = sorted(self.shown.agents, key=lambda one: (-one.right, one.mean_charge or 0))
@@ -170,7 +172,7 @@ class ComparisonRuns:
         async with self.database.connection() as connection:
             case = await cases.load(connection, round.case_id)
             versions = await self.catalog.load(connection, [r.version_id for r in progress.rivals])
-        caller = await self.delegates.caller(row.account_id, row.key_id)
+        caller = await self.delegates.caller(row.account_id, row.key_id, progress.source_key_id)
         if not (case and caller and (caps := progress.caps(round))):
             progress.stop(_why_stopped(case, caller))
             return []

@@ -73,6 +73,7 @@ class Comparisons:
     ) -> CaseComparison:
         ranked, rounds = await self._plan(caller, capability_id, asked)
         progress = self._progress(ranked, rounds, asked.max_price)
+        progress.source_key_id = caller.source_key_id
         if (least := progress.expected_cost(rounds[0])) > asked.max_price:
             raise PriceAboveCap(
                 f"One case on every rival usually costs {Money(least)}, and max_price is "

@@ -75,7 +75,7 @@ READINGS = {
         COMPARISONS: [],
     },
     "north": {
-        "/v1/earnings": [],
+        "/v1/balance": [],
         "/v1/attempts": ["/v1/attempts/{id}/log"],
         "/v1/agents/north/weather": [],
         "/v1/agents/north/weather/versions": [],
@@ -155,7 +155,7 @@ async def _read(party):
             for inner in (each.format(**item) for item in answers[path]["items"]):
                 answers[inner] = await party.read(inner)
     for key in answers.get("/v1/keys", {}).get("items", ()):
-        # The key that reads is used by doing so.
-        if party.key.endswith(key["suffix"] or "an app has none"):
+        # Reading uses this key, and so moves its last use.
+        if key["name"] == "first key":
             del key["last_used_at"]
     return answers

@@ -156,8 +156,8 @@ class Matcher:
         for field in self._by_synonym.get(name, ()):
             traits = self._traits[field]
             rest = traits.names[field] - own - _PLAIN
-            is_borne_out = rest & said or len((said - own) & traits.meaning) > 1
-            if "_" in name or not rest or is_borne_out:
+            is_supported = rest & said or len((said - own) & traits.meaning) > 1
+            if "_" in name or not rest or is_supported:
                 yield field, (_SYNONYM, "synonym")
             else:
                 yield field, (SURE if rest & context else _BARE_SYNONYM, "synonym")
@@ -267,7 +267,7 @@ def _doubt_of_name(foreign: ForeignField, role: Role, traits: _Traits) -> str | 
     qualifiers = words_in(" ".join(re.findall(rf"(\w+) {name}\b", description)))
     if strange := sorted(qualifiers - traits.words - _NEUTRAL):
         return f'The agent calls it "{strange[0]} {name}".'
-    is_borne_out = len((said - words_in(name)) & traits.meaning) > 1
-    if (name, role) == ("message", "output") and not is_borne_out:
+    is_supported = len((said - words_in(name)) & traits.meaning) > 1
+    if (name, role) == ("message", "output") and not is_supported:
         return 'An answer\'s "message" is mostly a line about its status.'
     return None

@@ -85,10 +85,8 @@ def over_http(request: ImportRequest, outbound: Outbound) -> Send:
         try:
             key = await sources.key_for(request, outbound)
             secrets = CredentialRedactor(key, runtime.url)
-            access, assignment = (
-                Access(outbound=outbound, credential=key),
-                _assignment(capability, input),
-            )
+            access = Access(outbound=outbound, credential=key)
+            assignment = _assignment(capability, input)
             result = await calling.call(runtime, Call(access, assignment, wanted_parts(capability)))
         except OutboundError as fault:
             result = Failure(message=str(fault))

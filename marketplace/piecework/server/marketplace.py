@@ -481,12 +481,10 @@ class Marketplace:
         )
 
     def _build_cases(self, random: Random) -> None:
-        database, cache, clock, checker = (
-            self.database,
-            self.cache,
-            self.clock,
-            self.dictionary.checker,
-        )
+        database = self.database
+        cache = self.cache
+        clock = self.clock
+        checker = self.dictionary.checker
         self.cases = CaseStore(
             database=database,
             cache=cache,

@@ -17,12 +17,11 @@ from piecework.server.accounts.authentication import OPERATOR, digest
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
-from piecework.server.db import recovery_log
+from piecework.server.db import audit_log, recovery_log
 from piecework.server.db.tables.operations import decisions, operator_keys, shared_settings, terms
 from piecework.server.db.tables.tasks import leases
 from piecework.server.settings import Settings, variable_of
 from piecework_schemas.errors import Conflict, InvalidRequest
-from piecework_schemas.names import new_id
 from piecework_schemas.oversight import DecisionAction
 from piecework_schemas.shared_settings import (
     NAMES,
@@ -134,10 +133,8 @@ class SettingsStore:
     async def _record(
         self, change: Change, caller: Caller, action: DecisionAction, subject: str, **details: str
     ) -> None:
-        """Adds a row to the log of the operator's decisions."""
         now = self._clock.now()
-        row = insert(decisions).values(id=new_id("decision", now), key_id=caller.key_id, at=now)
-        await change.connection.execute(row.values(action=action, subject=subject, **details))
+        await audit_log.record(change.connection, caller.key_id, now, action, subject, **details)
 
     async def _store(self, change: Change, texts: _Stored) -> None:
         if not texts:

@@ -222,11 +222,13 @@ class ListingRecord(Struct, kw_only=True, dict=True):
 
     @property
     def is_disputed(self) -> bool:
-        is_open = self.unresolved >= DISPUTED_AFTER or (bool(self.tests) and self._is_accused())
+        is_open = self.unresolved >= DISPUTED_AFTER or (
+            bool(self.tests) and self._has_unconfirmed_misses()
+        )
         return is_open and self.quarantined_at is None
 
-    def _is_accused(self) -> bool:
-        """By its only customer's tasks, or by the judge, who has rejected all its results."""
+    def _has_unconfirmed_misses(self) -> bool:
+        """Whether it fails for its only customer, or the judge has rejected all its results."""
         if "judge" in self.tests and self.checked == self.wrong >= _FIRST_CHECKS:
             return True
         return len(self.customers) == 1 and any(t.level >= THRESHOLD for t in self.tests.values())

@@ -16,7 +16,7 @@ from piecework_routing.accuracy.comparing import same_value
 from piecework_routing.accuracy.evidence import Comparison, Entry
 from piecework_routing.accuracy.listing_record import FREE_ANSWERS
 from piecework_routing.accuracy.scoring import score_case
-from piecework_routing.accuracy.witnesses import FieldScore
+from piecework_routing.accuracy.voters import FieldScore
 from piecework_routing.offers import Offer
 from piecework_routing.reputation.profiles import Profiles
 

@@ -44,7 +44,7 @@ _LEAST_MISSES, _LEAST_TEXT_MISSES, _LEAST_KEY_MISSES = 0.04, 0.05, 0.03
 _MOST_MISSES = 0.6
 #: A checker may set a bar that honest work often misses, and a judge is itself often wrong.
 _USUAL_MISSES = {"checker": 0.3, "judge": 0.15, "dispute": 0.04}
-#: How long a capability counts as having a second customer, who could confirm an accusation.
+#: How long a capability counts as having a second customer, who could confirm a miss.
 _OTHER_CUSTOMER_SECONDS = 7 * 86_400.0
 #: The judge's passes shorten a probation only where no rival has been compared for this long.
 _UNCOMPARED_SECONDS = 3_600.0
@@ -201,7 +201,7 @@ class Record(Struct):
         listing.outvoted_by = sorted({*listing.outvoted_by, *winners})[:_MOST_PAIRS]
         one_is_enough = mark.by_majority and self._is_only_customer(seen.customer_id, seen.at)
         for name, test in tests.items():
-            if _convicts(test, one_is_enough=one_is_enough):
+            if _is_conclusive(test, one_is_enough=one_is_enough):
                 self._quarantine(listing, name, seen.at)
 
     def _is_only_customer(self, customer_id: str, at: float) -> bool:
@@ -229,8 +229,8 @@ class Record(Struct):
                 listing.probation = max(0, listing.probation - 1)
             return
         listing.watch(seen.customer_id, 0, seen.at)
-        is_only_witness = is_judged and self._is_only_customer(seen.customer_id, seen.at)
-        if _convicts(test, one_is_enough=is_key or is_only_witness):
+        is_only_source = is_judged and self._is_only_customer(seen.customer_id, seen.at)
+        if _is_conclusive(test, one_is_enough=is_key or is_only_source):
             self._quarantine(listing, seen.source, seen.at)
             if is_key:
                 self._void_votes_of(seen.listing_id)
@@ -277,7 +277,7 @@ class Record(Struct):
             self.offenders.discard(listing.seller_id)
 
 
-def _convicts(test: Cusum, *, one_is_enough: bool) -> bool:
+def _is_conclusive(test: Cusum, *, one_is_enough: bool) -> bool:
     return test.is_corroborated or (one_is_enough and test.level >= THRESHOLD)
 
 

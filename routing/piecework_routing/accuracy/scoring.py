@@ -11,7 +11,7 @@ from piecework_routing.accuracy.evidence import Mark
 from piecework_routing.accuracy.records import Record
 from piecework_routing.accuracy.texts import score_texts
 from piecework_routing.accuracy.values import score_values
-from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
+from piecework_routing.accuracy.voters import FieldScore, Panel, Voter
 
 _SEVERITY = {"right": 0, "doubtful": 1, "wrong": 2}
 
@@ -20,8 +20,8 @@ def score_case(case: Case, record: Record) -> FieldScore:
     """A listing gets its worst mark on any field, and among equal ones the most telling."""
     total = FieldScore()
     for panel in _panels(case, record):
-        texts = sum(witness.value.is_free_text for witness in panel.witnesses)
-        score = score_texts(panel) if 2 * texts >= len(panel.witnesses) else score_values(panel)
+        texts = sum(voter.value.is_free_text for voter in panel.voters)
+        score = score_texts(panel) if 2 * texts >= len(panel.voters) else score_values(panel)
         for listing_id, mark in score.marks.items():
             total.marks[listing_id] = max(mark, total.marks.get(listing_id, mark), key=_weight)
         total.on_topic |= score.on_topic
@@ -47,11 +47,11 @@ def _panels(case: Case, record: Record) -> Iterator[Panel]:
     names = sorted({name for answers in listings for name in answers[0].values})
     proven = {name for name in names if record.has_right_answers(name)}
     for name in names:
-        witnesses = [
-            Witness(answers, name, case.input, record)
+        voters = [
+            Voter(answers, name, case.input, record)
             for answers in listings
             if name in answers[0].values
         ]
-        if len(witnesses) > 1:
+        if len(voters) > 1:
             has_better_field = bool(proven) and name not in proven
-            yield Panel(name, witnesses, case.input, record, name in proven, has_better_field)
+            yield Panel(name, voters, case.input, record, name in proven, has_better_field)

@@ -81,10 +81,8 @@ def _report(call: Call, line: str) -> None:
 async def _call_by_sdk(
     runtime: McpRuntime, call: Call, params: Json, report: Callable[[str], None]
 ) -> CallToolResult | Failure:
-    headers, seconds = (
-        call.access.keyed_headers(runtime.key_header),
-        call.assignment.timeout_seconds,
-    )
+    headers = call.access.keyed_headers(runtime.key_header)
+    seconds = call.assignment.timeout_seconds
     guard = GuardedTransport(call.access.outbound, headers, seconds, ANSWER_BYTES)
 
     def work(client: Client) -> Awaitable[CallToolResult]:

@@ -43,7 +43,7 @@ _ENVELOPE = {
 }
 _EVENTS = "text/event-stream"
 _HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {_EVENTS}"}
-_FAREWELL_SECONDS = 2
+_CLOSING_SECONDS = 2
 #: A stream that ends this soon after its answer leaves its connection for the next request.
 _DRAIN_SECONDS = 0.01
 _RESUME_SECONDS = 1
@@ -253,7 +253,7 @@ class ToolCaller:
 
     async def _cancel(self, id: int) -> None:
         with suppress(OutboundError, TimeoutError):
-            async with asyncio.timeout(_FAREWELL_SECONDS):
+            async with asyncio.timeout(_CLOSING_SECONDS):
                 await self._tell({"method": "notifications/cancelled", "params": {"requestId": id}})
 
     async def _tell(self, message: Json) -> None:
@@ -300,6 +300,6 @@ async def _end_session(outbound: Outbound, url: str, headers: dict[str, str]) ->
             url,
             headers=headers,
             body=None,
-            timeout_seconds=_FAREWELL_SECONDS,
+            timeout_seconds=_CLOSING_SECONDS,
             max_bytes=ANSWER_BYTES,
         )

@@ -127,10 +127,8 @@ async def _exchange(
     access, seconds = call.access, call.assignment.timeout_seconds
     headers, max_bytes = _JSON | access.keyed_headers(), limits.RESULT_BYTES
     if "stream" in request:
-        headers, max_bytes = (
-            headers | {"Accept": f"{_EVENTS}, application/json"},
-            limits.STREAM_BYTES,
-        )
+        headers = headers | {"Accept": f"{_EVENTS}, application/json"}
+        max_bytes = limits.STREAM_BYTES
     stream = await access.outbound.open(
         "POST",
         url,

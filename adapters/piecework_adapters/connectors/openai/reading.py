@@ -90,10 +90,8 @@ def _entries(holder: Any) -> list[Any]:
 
 
 def _tool(number: int, entry: dict[str, Any]) -> _Tool | Skipped:
-    function, kind = (
-        as_dict(entry.get("function")) or entry,
-        as_str(entry.get("type")) or "function",
-    )
+    function = as_dict(entry.get("function")) or entry
+    kind = as_str(entry.get("type")) or "function"
     name = as_str(function.get("name"))
     parameters: Any = next((function[key] for key in _SCHEMAS if function.get(key)), {})
     if kind != "function" and not parameters:

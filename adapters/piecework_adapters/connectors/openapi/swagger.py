@@ -10,10 +10,8 @@ _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimit
 
 
 def servers(document: dict[str, Any]) -> list[dict[str, str]]:
-    host, base_path = (
-        as_str(document.get("host")),
-        "/" + as_str(document.get("basePath")).lstrip("/"),
-    )
+    host = as_str(document.get("host"))
+    base_path = "/" + as_str(document.get("basePath")).lstrip("/")
     if not host:
         return [{"url": base_path}]
     schemes = as_list(document.get("schemes"))

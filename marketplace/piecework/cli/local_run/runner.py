@@ -194,15 +194,11 @@ class LocalRunner:
         """A checker that no agent here offers is left out. Its fee is counted with the hires."""
         if checker.capability not in self._offers:
             return
-        offered, own, result = (
-            self.capability(checker.capability),
-            step.offer.capability,
-            step.result,
-        )
-        checker, fields = (
-            verdicts.in_own_names(checker, self.dictionary),
-            step.input | result.output,
-        )
+        offered = self.capability(checker.capability)
+        own = step.offer.capability
+        result = step.result
+        checker = verdicts.in_own_names(checker, self.dictionary)
+        fields = step.input | result.output
         if reason := verdicts.why_unfit(offered, checker, fields, verdicts.max_fee(own, 1)):
             raise InvalidManifest(f"{own.id}: its checker {reason}.")
         check = self._step(offered.id, verdicts.input_for(offered, checker, fields), None, step)

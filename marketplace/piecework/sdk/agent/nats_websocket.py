@@ -61,7 +61,7 @@ class _Transport(TcpTransport):
             port = url.port or (443 if tls else 80)
             transport = cls(*await asyncio.open_connection(url.hostname, port, ssl=tls))
             try:
-                await transport._shake_hands(url)
+                await transport._handshake(url)
             except BaseException:
                 transport._io_writer.transport.abort()
                 raise
@@ -93,7 +93,7 @@ class _Transport(TcpTransport):
         self._send_if_open(events.CloseConnection(_NORMAL_CLOSURE))
         self._io_writer.close()
 
-    async def _shake_hands(self, url: ParseResult) -> None:
+    async def _handshake(self, url: ParseResult) -> None:
         request = events.Request(host=url.netloc, target=url.path or "/")
         self._io_writer.write(self._websocket.send(request))
         while self._websocket.state is ConnectionState.CONNECTING:

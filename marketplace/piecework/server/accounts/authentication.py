@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import secrets
 from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -53,6 +54,10 @@ CALLER_COLUMNS = (
 KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
 KEPT_PERIOD_COLUMNS = (kept_periods.c.label, kept_periods.c.ends_at)
 _CACHED_KEYS = 100_000
+
+
+def new_secret() -> str:
+    return f"pw_{secrets.token_hex(32)}"
 
 
 def digest(api_key: str) -> bytes:

@@ -1,7 +1,6 @@
 """API keys: making, listing, editing and revoking them. Only a key's digest is stored."""
 
 import logging
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from piecework.server.accounts.authentication import (
     digest,
     is_live_key,
     kept_period_in,
+    new_secret,
 )
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.last_uses import LastUses
@@ -99,10 +99,8 @@ class ApiKeys:
                     f"An account may have {limits.KEYS_PER_ACCOUNT:,} keys. Revoke some first."
                 )
             expires_at = await _expiry_given(connection, caller, request.expires_at, now)
-            request, maker = (
-                replace(request, expires_at=expires_at),
-                await maker_for(change, caller),
-            )
+            request = replace(request, expires_at=expires_at)
+            maker = await maker_for(change, caller)
             key = await issue(
                 connection, caller.account_id, request, now, maker, app, caller.member_id
             )
@@ -217,7 +215,7 @@ async def issue(
     member_id: str | None = None,
 ) -> NewKey:
     """Without `member_id`, the key belongs to the member who opened the account."""
-    secret, budget = f"pw_{secrets.token_hex(32)}", request.budget
+    secret, budget = new_secret(), request.budget
     key = NewKey(
         *(new_id("key", now), request.name, request.scopes or ALL_SCOPES, now),
         suffix=None if app else secret[-_SUFFIX_CHARS:],

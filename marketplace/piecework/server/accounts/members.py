@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts, keys, second_factors, sessions
@@ -18,16 +18,14 @@ from piecework.server.accounts.login_mail import LoginMail
 from piecework.server.accounts.logins import Login, Logins
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
-from piecework.server.db import recovery_log
+from piecework.server.db import audit_log, recovery_log
 from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables import signin
-from piecework.server.db.tables.operations import decisions
 from piecework.server.db.tables.signin import invitations, logins, members
 from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, Forbidden, NotFound, quoted
 from piecework_schemas.members import ROLE_SCOPES, Member, Role
-from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 
 log = logging.getLogger(__name__)
@@ -221,11 +219,8 @@ def _owners_of(account_id: str) -> ColumnElement[bool]:
 async def _record_reset(
     connection: AsyncConnection, operator: Caller, member: Login, now: datetime
 ) -> None:
-    row = insert(decisions).values(id=new_id("decision", now), key_id=operator.key_id, at=now)
     account, reason = member.name.partition("/")[0], f"For {member.name}."
-    await connection.execute(
-        row.values(action="reset_second_factor", subject=account, reason=reason)
-    )
+    await audit_log.record(connection, operator.key_id, now, "reset_second_factor", account, reason)
 
 
 def _view(login: Login) -> Member:

@@ -28,7 +28,7 @@ _DAYS = query(
     "days", f"{USUAL_DAYS} by default.", type="integer", minimum=1, maximum=limits.RECONCILED_DAYS
 )
 _SIGNATURE = Parameter("Stripe-Signature", "header", "As Stripe signs.", required=True)
-_WELCOMES: dict[TopUpStatus, str] = {
+_RETURN_MESSAGES: dict[TopUpStatus, str] = {
     "open": "No payment has been seen yet. If you have paid, it will reach your wallet by itself.",
     "processing": "Your payment is under way. It will reach your wallet when it clears.",
     "paid": "Your payment is in your wallet. You can close this page.",
@@ -73,8 +73,8 @@ async def get_topup(request: ApiRequest, id: FromPath[str]) -> TopUp:
 )
 async def return_from_checkout(request: ApiRequest, id: FromPath[str]) -> bytes:
     """Where Stripe sends the payer back. Settles the top-up, and says in a line how it stands."""
-    welcome = _WELCOMES[await request.market.topups.handle_return(id)]
-    return request.market.shared.site.with_contact(welcome).encode()
+    message = _RETURN_MESSAGES[await request.market.topups.handle_return(id)]
+    return request.market.shared.site.with_contact(message).encode()
 
 
 @post("/v1/topups/{id:str}/refunds", takes=CardRefundRequest, reads=[IDEMPOTENCY_KEY])

@@ -20,9 +20,9 @@ from piecework.server.billing import contests
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.subscriptions.operations import read_subscription
 from piecework.server.catalog.catalog import Catalog
+from piecework.server.db import audit_log
 from piecework.server.db.database import among
 from piecework.server.db.pagination import PageRequest, newest_first
-from piecework.server.db.tables.operations import decisions
 from piecework.server.db.tables.quarantines import bulk_refunds
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.jobs import BackgroundJobs
@@ -129,11 +129,11 @@ class BulkRefunds:
             created_at=now,
             due_at=now,
         )
-        decision = {"action": "refund_since", "subject": name, "reason": asked.reason, "at": now}
         async with self._context.database.transaction() as connection:
             if (await connection.execute(row.on_conflict_do_nothing())).rowcount:
-                logged = insert(decisions).values(id=new_id("decision", now), key_id=caller.key_id)
-                await connection.execute(logged.values(decision))
+                await audit_log.record(
+                    connection, caller.key_id, now, "refund_since", name, asked.reason
+                )
             found = await connection.execute(select(bulk_refunds).filter_by(request_key=key))
         if (stored := found.one()).request_digest != fingerprint:
             raise IdempotencyConflict("This Idempotency-Key was used for a different refund.")

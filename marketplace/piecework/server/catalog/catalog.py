@@ -126,10 +126,8 @@ class Catalog:
         self, capability: Capability, account_id: str, account_name: str
     ) -> Contract | None:
         """The account's own contract, if the capability fits it. The operator's overrides it."""
-        shared, own = (
-            self.contracts.get(capability.id),
-            self.own_contract(capability.id, account_id),
-        )
+        shared = self.contracts.get(capability.id)
+        own = self.own_contract(capability.id, account_id)
         if not own or (shared and shared.set_by_operator):
             return None
         return None if own.contract.breach(capability, account_name) else own.contract

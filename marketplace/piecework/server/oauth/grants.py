@@ -7,7 +7,6 @@ one before, so a repeated refresh gets the same answer although only digests are
 
 import hmac
 import logging
-import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,7 +17,7 @@ from sqlalchemy import ColumnElement, Row, delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import keys
-from piecework.server.accounts.authentication import app_in, digest, is_live_key
+from piecework.server.accounts.authentication import app_in, digest, is_live_key, new_secret
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.passwords import count_try
 from piecework.server.cache import ReplicatedCache
@@ -73,7 +72,7 @@ class OAuthGrants:
         """Records the account's consent, and returns the authorization code."""
         client, now = asked.client, self.clock.now()
         app = ConnectedApp(client.id, asked.callback.destination, asked.resource)
-        request, code = KeyRequest(client.name, ("buy",), budget), f"pw_{secrets.token_hex(32)}"
+        request, code = KeyRequest(client.name, ("buy",), budget), new_secret()
         async with self.api_keys.creating(caller, request, app) as (connection, key):
             await clients.note_approval(connection, client.id, now)
             await connection.execute(
@@ -102,7 +101,7 @@ class OAuthGrants:
         """A second exchange means that the code was stolen, so it ends the grant."""
         async with self.database.transaction() as connection:
             if not (await _locked(connection, grant)).refresh_digest:
-                family = f"pw_{secrets.token_hex(32)}"
+                family = new_secret()
                 own = update(api_keys).filter_by(id=grant.key_id)
                 await connection.execute(own.values(digest=digest(family)))
                 return await self._issue(connection, grant, self._successor(family))

@@ -7,8 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from msgspec import Struct
-from msgspec.structs import asdict
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import func, select, update
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
@@ -17,7 +16,7 @@ from piecework.server.catalog import capabilities
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock
-from piecework.server.db import recovery_log
+from piecework.server.db import audit_log, recovery_log
 from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, by_name, newest_first
 from piecework.server.db.tables import market
@@ -30,7 +29,6 @@ from piecework_schemas.accounts import Account
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.errors import Conflict
 from piecework_schemas.money import Money, basis_points
-from piecework_schemas.names import new_id
 from piecework_schemas.oversight import Decision, DecisionAction, HighBiller
 from piecework_schemas.pages import Page
 
@@ -46,13 +44,9 @@ class OperatorChange(Struct, frozen=True):
     operator: Caller
     now: datetime
 
-    async def record(
-        self, action: DecisionAction, subject: str, reason: str | None = None, **values: str
-    ) -> None:
-        """`values` are a setting's `old_value` and `new_value`."""
-        id, key_id = new_id("decision", self.now), self.operator.key_id
-        decision = Decision(id, action, subject, reason, key_id, self.now, **values)
-        await self.change.connection.execute(insert(decisions).values(asdict(decision)))
+    async def record(self, action: DecisionAction, subject: str, reason: str | None = None) -> None:
+        connection, key_id = self.change.connection, self.operator.key_id
+        await audit_log.record(connection, key_id, self.now, action, subject, reason)
 
 
 @dataclass(frozen=True)

@@ -88,10 +88,8 @@ def _steps_of(new: Version, newest_first: list[_Attempt]) -> list[_Step]:
     def as_step(attempt: _Attempt) -> _Step:
         has_effects = bool(new.offers[attempt.capability_id].capability.effects)
         presumed = has_effects and is_reliable and attempt.outcome != "invalid_input"
-        has_failed, verified = (
-            attempt.outcome in VERSION_FAILURES,
-            last_verified.get(attempt.step_id),
-        )
+        has_failed = attempt.outcome in VERSION_FAILURES
+        verified = last_verified.get(attempt.step_id)
         is_regression = has_failed and (presumed if verified is None else verified)
         return _Step(attempt.account_id, attempt.outcome, is_regression, bool(verified))
 

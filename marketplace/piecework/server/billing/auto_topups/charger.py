@@ -138,10 +138,8 @@ class Charger:
 
     async def _may_begin(self, connection: AsyncConnection, seen: state.Stored) -> bool:
         """It takes the lock under which an account's top-ups begin one at a time."""
-        stored, now = (
-            await state.find(connection, seen.account_id, lock=True),
-            self.context.clock.now(),
-        )
+        stored = await state.find(connection, seen.account_id, lock=True)
+        now = self.context.clock.now()
         # One statement, so that a top-up that has just been paid is either unfinished or credited.
         is_due = (
             select(_WANTS_MONEY & ~_HAS_UNFINISHED)

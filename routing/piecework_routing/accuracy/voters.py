@@ -22,8 +22,8 @@ _LEAST_FOR_CORRELATION = 5
 _WEAK_CORRELATION, _STRONG_CORRELATION = 0.5, 0.85
 
 
-class Witness:
-    """One listing's value."""
+class Voter:
+    """One listing, with the value that it gave."""
 
     def __init__(self, answers: list[Answer], name: str, input: InputDigest, record: Record):
         self.listing_id = answers[0].offer.listing_id
@@ -46,9 +46,9 @@ class Witness:
         hits = sum(same_value(past, value) for past in self.past)
         return hits / len(self.past) if self.past else 0.0
 
-    def outranks(self, jury: Sequence["Witness"]) -> bool:
+    def outranks(self, peers: Sequence["Voter"]) -> bool:
         """Answer keys outrank agreement, since the rivals who agree may be colluding."""
-        return self.passes_keys and not any(juror.passes_keys for juror in jury)
+        return self.passes_keys and not any(peer.passes_keys for peer in peers)
 
     @cached_property
     def is_constant(self) -> bool:
@@ -94,24 +94,24 @@ def _ranks(values: list[float] | list[int]) -> list[int]:
 
 
 class Panel(Struct):
-    """All the witnesses to one field."""
+    """The listings that gave a value for one field."""
 
     field: str
-    witnesses: list[Witness]
+    voters: list[Voter]
     input: InputDigest
     record: Record
     #: Whether rivals are known to beat chance on this field, and on some other.
     has_right_answers: bool
     has_better_field: bool
 
-    def others(self, witness: Witness) -> list[Witness]:
-        return [other for other in self.witnesses if other is not witness]
+    def others(self, voter: Voter) -> list[Voter]:
+        return [other for other in self.voters if other is not voter]
 
-    def pair(self, one: Witness, other: Witness) -> PairHistory:
+    def pair(self, one: Voter, other: Voter) -> PairHistory:
         key = pair_key(one.listing_id, other.listing_id)
         return self.record.pairs.get(self.field, {}).get(key) or PairHistory()
 
-    def result(self, one: Witness, other: Witness, *, agreed: bool, chance: float) -> PairResult:
+    def result(self, one: Voter, other: Voter, *, agreed: bool, chance: float) -> PairResult:
         return PairResult(self.field, pair_key(one.listing_id, other.listing_id), agreed, chance)
 
     def may_have_right_answers(self) -> bool:
@@ -132,7 +132,7 @@ class FieldScore(Struct):
     #: The listings whose answer should be asked for again, if there is no third.
     wants_repeat: list[str] = []
     is_unresolved: bool = False
-    #: The listings whose value another's bore out.
+    #: The listings whose value another confirmed.
     confirmed: set[str] = set()
     #: Those that are not blamed, though another's answer is the safer one to deliver.
     weaker: set[str] = set()

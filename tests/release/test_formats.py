@@ -144,7 +144,7 @@ async def go_on_with(kept, carol, north):
         assert await dave.submit("/two-factor", code=code) == 200, dave.text
     app = App(market, kept["app"]["id"], kept["app"]["secret"])
     tokens = (await app.refresh(kept["tokens"])).raise_for_status().json()
-    assert (await app.holding(tokens).read("/v1/key"))["account"] == "carol"
+    assert (await app.holding(tokens).read("/v1/key"))["scopes"] == ["buy"]
     await post_result(market, kept["deferred"])
     deferred = await carol.wait_for({"id": kept["deferred"]["task_id"]})
     assert deferred["output"] == {"word_count": 3}

@@ -6,7 +6,7 @@ from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from piecework_adapters.net.http_agents import ErrorStatus, call_agent
-from piecework_adapters.net.outbound import AnswerTooLarge, TimedOut
+from piecework_adapters.net.outbound import AnswerTooLarge
 from piecework_adapters.net.signing import new_secret, signed_headers
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import Assignment, Failure, Result, Success
@@ -15,7 +15,7 @@ SECRET = new_secret()
 OK = wire.encode(Success({"word_count": 1}))
 
 
-async def call(outbound, url, timeout_seconds=30):
+async def call(outbound, url):
     now = datetime.now(UTC)
     assignment = Assignment(
         capability="text.count_words",
@@ -23,8 +23,8 @@ async def call(outbound, url, timeout_seconds=30):
         task_id="task_1",
         step_id="step_1",
         attempt_id="attempt_1",
-        deadline=now + timedelta(seconds=timeout_seconds),
-        timeout_seconds=timeout_seconds,
+        deadline=now + timedelta(seconds=30),
+        timeout_seconds=30,
         max_tool_calls=10,
     )
     try:
@@ -76,11 +76,11 @@ async def test_an_agents_own_failure_is_kept_whatever_the_status(outbound, serve
     assert await call(outbound, await serve(answering(422, wire.encode(own)))) == own
 
 
-async def test_the_assignments_time_out_and_the_result_limit_apply(outbound, serve):
+async def test_the_callers_time_out_and_the_result_limit_apply(outbound, serve):
     async def silent(_):
         await asyncio.Event().wait()
 
-    with pytest.raises(TimedOut):
-        await call(outbound, await serve(silent), timeout_seconds=0.05)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(call(outbound, await serve(silent)), 0.05)
     with pytest.raises(AnswerTooLarge):
         await call(outbound, await serve(answering(200, bytes(limits.RESULT_BYTES + 1))))

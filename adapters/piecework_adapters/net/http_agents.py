@@ -38,7 +38,7 @@ async def call_agent(
 ) -> bytes | None:
     """Post a signed assignment, and return what to decode as a `Result`.
 
-    Raises OutboundError or ErrorStatus.
+    Raises OutboundError or ErrorStatus. It has no time-out, because its caller times the agent.
     None says that the agent will post its result later. `pieces` are the assignment's JSON, where
     the caller has encoded it already. `report` is given the lines that a streamed answer has before
     its result.
@@ -51,7 +51,7 @@ async def call_agent(
         url,
         headers=_JSON | trace | signature,
         body=pieces if len(pieces) > 1 else pieces[0],
-        timeout_seconds=assignment.timeout_seconds,
+        timeout_seconds=None,
         max_bytes=limits.RESULT_BYTES,
     )
     with closing(stream):

@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from copy import copy
-from dataclasses import dataclass, replace
 from http import HTTPStatus
 from ipaddress import ip_address
 from typing import Protocol, Self, TypeVar
@@ -20,6 +19,8 @@ from typing import Protocol, Self, TypeVar
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.http import HttpProcessingError
+from msgspec import Struct
+from msgspec.structs import replace
 from yarl import URL
 
 from piecework_adapters.net import ssrf
@@ -105,8 +106,7 @@ class AnswerTooLarge(OutboundError):
     """The answer, once decompressed, is past the cap."""
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(Struct, frozen=True):
     """A complete response, of any status. Its headers are case-insensitive."""
 
     status: int
@@ -114,8 +114,7 @@ class Response:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(Struct, frozen=True):
     method: str
     url: URL
     headers: Mapping[str, str]
@@ -139,10 +138,16 @@ class _Deadline:
             raise TimedOut(f"The endpoint did not answer within {self._seconds:g} s.") from None
 
 
+def _by(deadline: _Deadline | None, work: Awaitable[_Value]) -> Awaitable[_Value]:
+    return deadline.wait_for(work) if deadline else work
+
+
 class Stream:
     """A streamed response, read within its request's time-out and size limit."""
 
-    def __init__(self, answer: aiohttp.ClientResponse, deadline: _Deadline, max_bytes: int) -> None:
+    def __init__(
+        self, answer: aiohttp.ClientResponse, deadline: _Deadline | None, max_bytes: int
+    ) -> None:
         self.status = answer.status
         self.headers: Mapping[str, str] = answer.headers
         self._answer = answer
@@ -158,7 +163,7 @@ class Stream:
         content = self._answer.content
         try:
             if not (piece := content.read_nowait()) and not content.at_eof():
-                piece = await self._deadline.wait_for(content.readany())
+                piece = await _by(self._deadline, content.readany())
         except _FAULTS as fault:
             raise _outbound_error(fault) from None
         if not piece:
@@ -280,18 +285,22 @@ class Outbound:
         *,
         headers: Mapping[str, str],
         body: Body,
-        timeout_seconds: float,
+        timeout_seconds: float | None,
         max_bytes: int,
     ) -> Stream:
-        """Like `request`, but the body is still to be read, and the stream to be closed."""
+        """Like `request`, but the body is still to be read, and the stream to be closed.
+
+        A caller that times the whole exchange itself gives no time-out.
+        """
         request = _Request(method.upper(), self._checked(url), headers, body)
-        deadline = _Deadline(timeout_seconds, self.stalls)
-        return Stream(await deadline.wait_for(self._follow(request)), deadline, max_bytes)
+        deadline = None if timeout_seconds is None else _Deadline(timeout_seconds, self.stalls)
+        return Stream(await _by(deadline, self._follow(request)), deadline, max_bytes)
 
     async def _follow(self, request: _Request) -> aiohttp.ClientResponse:
+        send = self._send_authorized if self._authorizer else self._send
         for hop in range(limits.REDIRECTS + 1):
             try:
-                answer = await self._send_authorized(request)
+                answer = await send(request)
             except Unreachable:
                 if hop:
                     raise Broken("The endpoint redirected to one that is unreachable.") from None

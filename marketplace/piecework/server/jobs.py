@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
@@ -60,9 +60,11 @@ class BackgroundJobs:
         self.failures[name], self.failing[name] = 0, False
         logged: type[Exception] | None = None
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await wakeup.wait()
+            timer = asyncio.get_running_loop().call_later(seconds, wakeup.set)
+            try:
+                await wakeup.wait()
+            finally:
+                timer.cancel()
             wakeup.clear()
             try:
                 await job()

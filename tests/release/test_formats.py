@@ -19,7 +19,6 @@ from pyotp import TOTP
 from piecework import Agent
 from piecework.server.backups import dumps
 from piecework.server.embedded.postgres import MAJOR_VERSION
-from piecework.server.files.access import open_storage
 from tests.cli.terminal import piecework
 from tests.harness import Party, batches, eventually
 from tests.harness.apps import App
@@ -81,18 +80,15 @@ def as_far_as(now, then):
 
 
 async def load_unmigrated(backup, url, home):
-    """The database and the files as the release left them, for a server to upgrade in place."""
+    """The database and the home's files as the release left them, not yet upgraded."""
     with ZipFile(backup) as archive, archive.open("database.dump") as dump:
         programs = dumps.client_programs(print)
         await asyncio.to_thread(dumps.load, programs, url, dump, int(MAJOR_VERSION))
-        storage = await open_storage(home, None)
         for name in archive.namelist():
             if name.startswith("files/"):
-                await storage.put(name.removeprefix("files/"), chunks_of(archive.read(name)))
-
-
-async def chunks_of(content):
-    yield content
+                path = home / "files" / name[-2:] / name.removeprefix("files/")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(archive.read(name))
 
 
 async def restore(backup, url, home):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from types import NoneType
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from piecework.sdk.client import requests
+from piecework.sdk.client.billing import Amount
 from piecework.sdk.client.requests import OrderOptions
 from piecework.sdk.client.transport import (
     SLOW_ANSWER_SECONDS,
@@ -32,13 +32,11 @@ from piecework_schemas.batches import (
     ResultFormat,
 )
 from piecework_schemas.errors import PieceworkError
-from piecework_schemas.money import Money
 
 #: A capability's id, `{"want": FIELDS}` or `{"workflow": STEPS}`.
 Work: TypeAlias = str | Mapping[str, Any]
 #: A file's path, its content, or the rows themselves.
 Rows: TypeAlias = str | PathLike[str] | bytes | Iterable[Mapping[str, Any]]
-Amount: TypeAlias = Money | Decimal | str
 OnProgress: TypeAlias = Callable[[Batch], object] | None
 
 _PROGRESS_SECONDS = 1

@@ -66,6 +66,17 @@ _UNCOVERED = text(f"""
     WHERE owed > 0
 """)
 _COMPENSATE = text("SELECT compensate(ROW(:id, :hold, :owner, CAST(:amount AS bigint), :now))")
+_ON_CLOSING = "The account was closed."
+
+
+class GivenUp(NamedTuple):
+    """What an account left behind when it closed."""
+
+    #: The operator's grants, which were taken back.
+    credit: int
+    #: The rest of its wallet, and its earnings. Both became revenue.
+    wallet: int
+    earnings: int
 
 
 class WalletTotals(NamedTuple):
@@ -138,7 +149,7 @@ async def empty_books(connection: AsyncConnection, owner_id: str, now: datetime)
     credit, wallet = await unspent(connection, owner_id, "credit")
     own, earned, entries = ledger.wallet(owner_id), ledger.earnings(owner_id), []
     if credit := min(credit, wallet.balance):
-        debit = {"owner_id": owner_id, "amount": credit, "reason": "The account was closed."}
+        debit = {"owner_id": owner_id, "amount": credit, "reason": _ON_CLOSING}
         id = new_id("debit", now)
         await connection.execute(insert(debits).values(id=id, taken_at=now, **debit))
         entries.append(ledger.LedgerEntry("debit", id, own, ledger.GRANTED, credit))
@@ -151,6 +162,14 @@ async def empty_books(connection: AsyncConnection, owner_id: str, now: datetime)
             )
             entries.append(ledger.LedgerEntry("forfeit", id, book, ledger.REVENUE, amount))
     await ledger.post(connection, entries, now)
+
+
+async def given_up(connection: AsyncConnection, owner_id: str) -> GivenUp:
+    taken = select(debits.c.amount).filter_by(owner_id=owner_id, reason=_ON_CLOSING)
+    found = await connection.execute(select(forfeits).filter_by(owner_id=owner_id))
+    left = {row.book: row.amount for row in found}
+    credit = sum(await connection.scalars(taken))
+    return GivenUp(credit, left.get("wallet", 0), left.get("earnings", 0))
 
 
 async def compensate(

@@ -74,7 +74,7 @@ class BillingDetails(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ClosingRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    """`forfeit` is the most paid money and unpaid earnings that the account gives up."""
+    """`forfeit` is the most money, credit and unpaid earnings that the account gives up."""
 
     forfeit: Money = field(default_factory=Money)
 
@@ -88,8 +88,8 @@ class ClosingCheck(Struct, frozen=True, kw_only=True):
     obstacles: Annotated[list[str], Meta(description="What must be settled first.")]
     refundable: Annotated[Money, Meta(description="Paid money that can go back to its cards.")]
     earnings: Annotated[Money, Meta(description="What has not been paid out.")]
-    forfeit: Annotated[Money, Meta(description="Both together: what closing would give up.")]
-    credit: Annotated[Money, Meta(description="The rest of the wallet, which lapses.")]
+    credit: Annotated[Money, Meta(description="The rest of the wallet, if it is a cent or more.")]
+    forfeit: Annotated[Money, Meta(description="All three together: what closing would give up.")]
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):

@@ -11,8 +11,8 @@ from tests.harness import eventually
 from tests.harness.stripe import paying
 from tests.harness.stripe.fake import KEY, Refusal
 
-UNATTENDED = ["Stripe balance", "Checkout", "Test payment", "Refund", "Seller account"]
-ATTENDED = ["Top-up", "Top-up refund", "Onboarding", "Transfer"]
+UNATTENDED = ["Stripe balance", "Checkout", "Test payment", "Refund", "Card page", "Seller account"]
+ATTENDED = ["Top-up", "Top-up refund", "Saved card", "Card charge", "Onboarding", "Transfer"]
 
 stripe = paying.stripe
 
@@ -35,7 +35,8 @@ def steps(result, status):
 async def attend(stripe, status="active", **payment):
     """Pays the page and fills in the form, as the operator would."""
     await eventually(lambda: stripe.all("v2.core.account_link"))
-    [session] = stripe.all("checkout.session")
+    session, card_page = stripe.all("checkout.session")
+    stripe.saved_cards.save(card_page["url"])
     stripe.cards.pay({"id": session["client_reference_id"]}, **payment)
     stripe.connect.set_status(stripe.connect.accounts[0]["id"], status)
 
@@ -51,7 +52,8 @@ async def test_a_sound_sandbox_passes_and_leaves_a_marketplace_nothing_to_reconc
     assert steps(result, "ok").keys() == {*UNATTENDED, *ATTENDED}
     assert f"{stripe.url}/pay/cs_test_" in result.stderr
     assert f"{stripe.url}/onboarding/link_" in result.stderr
-    assert (len(stripe.all("refund")), len(stripe.connect.transfers)) == (2, 1)
+    assert (len(stripe.all("refund")), len(stripe.connect.transfers)) == (3, 1)
+    assert (stripe.saved_cards.charges, stripe.all("customer")) == ([20_000], [])
     await sql.execute("UPDATE deployment SET currency = $1", currency)
     market = await deployment.start(currency=currency, **stripe.settings)
     await stripe.deliver(market)
@@ -64,14 +66,14 @@ async def test_with_nobody_there_it_does_what_it_can_and_says_what_is_left(strip
 
     assert list(steps(result, "ok")) == UNATTENDED
     assert steps(result, "skipped").keys() == set(ATTENDED)
-    assert stripe.all("checkout.session")[0]["status"] == "expired"
+    assert [each["status"] for each in stripe.all("checkout.session")] == ["expired"] * 2
 
     [account] = stripe.connect.accounts
     assert f"--stripe-account {account['id']}" in steps(result, "skipped")["Onboarding"]
     stripe.connect.set_status(account["id"], "active")
     again = await check(stripe, f"--wait 0 --stripe-account {account['id']}", 3)
     assert "ok       Transfer" in again.stdout
-    assert "Passed: 7. Failed: 0. Not tried: 2." in again.stdout
+    assert "Passed: 8. Failed: 0. Not tried: 4." in again.stdout
 
 
 async def test_a_refusal_is_named_with_what_to_do_and_the_other_steps_go_on(stripe):
@@ -98,13 +100,15 @@ async def test_another_settlement_currency_fails_the_balance_and_the_transfer(st
     assert "balance_insufficient" in failed["Transfer"]
 
 
-async def test_a_changed_total_and_a_rejected_seller_fail(stripe):
+async def test_a_changed_total_a_declined_card_and_a_rejected_seller_fail(stripe):
+    stripe.saved_cards.decline = "authentication_required"
     result, _ = await asyncio.gather(
         check(stripe, "--wait 60 --json", 1), attend(stripe, "rejected", amount_total=21_800)
     )
 
     failed = steps(result, "fault")
     assert "218.000000 USD, not 200 USD" in failed["Top-up"]
+    assert "authentication_required" in failed["Card charge"]
     assert "rejected" in failed["Onboarding"]
     assert stripe.connect.transfers == []
 

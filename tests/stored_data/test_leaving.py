@@ -155,7 +155,8 @@ async def test_an_account_takes_its_data_and_money_and_leaves_only_the_books(
     other = await deployment.start()
     await key.at(other).balance()
     assert len(await tables_with(sql, PRIVATE)) > 8
-    await says(payer, "close-account --yes")
+    assert "1.80 USD of credit" in await refused(payer)
+    await says(payer, "close-account --yes --forfeit 1.80")
 
     await other.inner.cache.refresh()
     assert [(await each.get("/v1/balance")).status_code for each in (payer, key.at(other))] == [

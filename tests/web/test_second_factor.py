@@ -206,14 +206,20 @@ async def test_the_operator_requires_it_and_resets_it(deployment, read):
 
 async def test_one_address_may_have_several_accounts(mailing, read):
     market, mailbox = mailing
-    await sign_up(await read(market), "squatter", email=ADDRESS, password="the squatter's own")
+    squatter, password = await read(market), "the squatter's own"
+    await sign_up(squatter, "squatter", email=ADDRESS, password=password)
     await mailbox.next_link(ADDRESS, "confirm")
     reader = await read(market)
-    assert await sign_in(reader, ADDRESS, "the squatter's own") == 200
-    for name, password in (("carol", PASSWORD), ("shop", PASSWORD), ("lab", "another password")):
-        await confirmed(await read(market), mailbox, name, password=password)
 
-    assert await sign_in(reader, ADDRESS, "the squatter's own") == 401
+    async def squatters_statuses():
+        return [await sign_in(browser, ADDRESS, password) for browser in (squatter, reader)]
+
+    assert await squatters_statuses() == [200, 401]
+    assert "sign in with your name" in reader.text
+    for name, own in (("carol", PASSWORD), ("shop", PASSWORD), ("lab", "another password")):
+        await confirmed(await read(market), mailbox, name, password=own)
+
+    assert await squatters_statuses() == [200, 401]
     assert (await sign_in(reader, ADDRESS), "names: carol, shop" in reader.text) == (409, True)
     await sign_in(reader, ADDRESS, "another password")
     await reader.open("/account")
@@ -222,6 +228,27 @@ async def test_one_address_may_have_several_accounts(mailing, read):
     links = [await mailbox.next_link(ADDRESS, "reset") for _ in range(3)]
     market.inner.clock.seconds += 3_601
     assert (await reader.open(links[0]), "Get a new link" in reader.text) == (410, True)
+
+
+async def test_closing_gives_up_credit_only_knowingly_and_tells_both_parties(mailing, read):
+    market, mailbox = mailing
+    await confirmed(carol := await read(market), mailbox)
+    operator = await read(market, market.operator)
+    await operator.open("/account")
+    await change_email(operator, "desk@market.example")
+    await operator.open(await mailbox.next_link("desk@market.example", "confirm"))
+    await market.operator.send("/v1/accounts/carol/credits", {"amount": "250", "reason": "Bank"})
+
+    await carol.open("/leave")
+    assert "I give up $250.00 of credit." in carol.text
+    assert await carol.submit("/leave/close", name="carol") == 409
+    await market.operator.send("/v1/accounts/carol/debits", {"amount": "200", "reason": "Repaid"})
+    await carol.submit("/leave/close", name="carol", forfeit="50")
+
+    assert "It gave up 50.00 USD" in await mailbox.letter(ADDRESS, "Your account is closed")
+    assert "may want to repay" in await mailbox.letter("desk@market.example", "carol closed")
+    await operator.open("/operate/accounts/carol")
+    assert "It gave up $50.00 of your credit" in operator.text
 
 
 async def test_a_form_keeps_its_text_through_signing_in_again(deployment, read):

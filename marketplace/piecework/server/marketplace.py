@@ -693,6 +693,7 @@ class Marketplace:
             topups=self.topups,
             auto_topups=self.auto_topups,
             erasure=self.erasure,
+            outbox=self.mail,
         )
 
     def _build_quarantines(self, billing: BillingContext) -> None:

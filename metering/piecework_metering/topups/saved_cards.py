@@ -98,11 +98,11 @@ class SavedCards:
         amount: int,
         currency: str,
         *,
-        owner_id: str,
+        owner_id: str | None,
         customer_id: str,
         card_id: str,
     ) -> str:
-        """Makes a payment intent, and returns its id."""
+        """Makes a payment intent, and returns its id. With no owner, no books would credit it."""
         asked: PaymentIntentCreateParams = {
             "amount": to_minor(amount, currency),
             "currency": currency.lower(),
@@ -110,7 +110,7 @@ class SavedCards:
             "payment_method": card_id,
             "allowed_payment_method_types": ["card"],
             "description": "Automatic top-up",
-            "metadata": {TOPUP_KEY: topup_id, OWNER_KEY: owner_id},
+            "metadata": {TOPUP_KEY: topup_id} | ({OWNER_KEY: owner_id} if owner_id else {}),
         }
         made = await self._api.ask(
             lambda client: client.v1.payment_intents.create_async(asked), _Named

@@ -135,7 +135,8 @@ class Cards:
         session = self._stripe.get("checkout.session", session_id)
         if session["status"] != "open":
             raise Refusal(None, "Only an open session can be expired.")
-        self.expire({"id": session["client_reference_id"]})
+        session.update(status="expired", url=None)
+        self._stripe.emit("checkout.session.expired", session)
         return session
 
     def _make_intent(self, asked):

@@ -24,7 +24,9 @@ def export(file: str, as_json: bool) -> None:
 
 
 @click.command("close-account")
-@click.option("--forfeit", default="0", metavar="AMOUNT", help="The most of your money to give up.")
+@click.option(
+    "--forfeit", default="0", metavar="AMOUNT", help="The most money or credit to give up."
+)
 @yes_option
 @json_option
 def close_account(forfeit: str, yes: bool, as_json: bool) -> None:
@@ -35,6 +37,6 @@ def close_account(forfeit: str, yes: bool, as_json: bool) -> None:
       piecework close-account
     """
     name = connect().account().name
-    confirm(f"Close {name} for good? Its data is erased, and any credit lapses.", yes)
+    confirm(f"Close {name} for good? Its data is erased.", yes)
     connect().close_account(forfeit=forfeit)
     print_done(f"Closed {name}.", {"account": name}, as_json)

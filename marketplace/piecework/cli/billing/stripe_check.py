@@ -31,7 +31,7 @@ _NAME_COLUMNS = len("Stripe balance")
     default=900,
     show_default=True,
     metavar="SECONDS",
-    help="How long to wait for you at Stripe's two pages. With 0, nobody is needed.",
+    help="How long to wait for you at Stripe's three pages. With 0, nobody is needed.",
 )
 @json_option
 def stripe_check(
@@ -39,10 +39,10 @@ def stripe_check(
 ) -> None:
     """Try top-ups and payouts in a Stripe sandbox.
 
-    It takes the sandbox key in PIECEWORK_STRIPE_KEY through a top-up, a refund, onboarding and a
-    transfer in PIECEWORK_CURRENCY, with the requests that a marketplace makes. It refuses a live
-    key, and needs no marketplace or database. Stripe's payment page and onboarding form need a
-    person, so it prints their links and waits.
+    It takes the sandbox key in PIECEWORK_STRIPE_KEY through a top-up, a refund, a saved card,
+    onboarding and a transfer in PIECEWORK_CURRENCY, with the requests that a marketplace makes. It
+    refuses a live key, and needs no marketplace or database. Stripe's pages need a person, so it
+    prints their links and waits.
 
     It exits with 1 if a step failed, and with 3 if none failed but some could not be tried.
 

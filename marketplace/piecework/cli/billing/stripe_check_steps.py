@@ -13,9 +13,10 @@ from piecework_metering.payouts import connect, transfers
 from piecework_metering.payouts.connect import Recipient
 from piecework_metering.stripe.amounts import has_cents, to_minor
 from piecework_metering.stripe.api import StripeApi
-from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError
+from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError, StripeRefusal
 from piecework_metering.topups.checkout import Checkout, CheckoutSession
 from piecework_metering.topups.records import Payment
+from piecework_metering.topups.saved_cards import SavedCards, SetupSession
 from piecework_schemas.money import MICROS_PER_UNIT, Money
 from piecework_schemas.names import new_id
 from piecework_schemas.payouts import OnboardingLink, RecipientStatus
@@ -42,6 +43,9 @@ _ADVICE = {
     "Stripe balance": _PERMISSIONS,
     "Checkout": "In Stripe's dashboard, name the business and turn on cards for this currency.",
     "Test payment": "The key must be allowed to write payment intents.",
+    "Card page": "The key must be allowed to write customers and Checkout sessions.",
+    "Saved card": "The key must be allowed to read setup intents and payment methods.",
+    "Card charge": f"Save the card {_TEST_CARD}, which needs no authentication.",
     "Seller account": _CONNECT,
     "Onboarding": _CONNECT,
     "Transfer": (
@@ -68,12 +72,15 @@ class SandboxCheck:
         ask: Callable[[str], None],
     ) -> None:
         self._link, self._checkout = link, Checkout(link)
+        self._cards = SavedCards(link)
         self._currency, self._report, self._ask = currency, report, ask
         # Above Stripe's minimum charge in every currency.
         self._amount = Money((200 if has_cents(currency) else 20_000) * MICROS_PER_UNIT)
         self._part = Money(self._amount // 4)
         self._deadline = 0.0
         self._session: CheckoutSession | None = None
+        self._card_page = SetupSession("")
+        self._customer_id = ""
         self._test_payment_id = self._topup_payment_id = self._seller_id = ""
 
     async def run(self, country: str | None, seller_id: str | None, wait_seconds: float) -> None:
@@ -81,6 +88,7 @@ class SandboxCheck:
             if await self._reaches_stripe():
                 await self._run(country, seller_id, wait_seconds)
         finally:
+            await self._forget_customer()
             await self._link.close()
 
     async def _reaches_stripe(self) -> bool:
@@ -96,6 +104,7 @@ class SandboxCheck:
         has_page = await self._step("Checkout", self._open_checkout)
         is_funded = await self._step("Test payment", self._pay_by_test_card)
         await self._step("Refund", self._refund_test_payment, can_run=is_funded)
+        has_card_page = await self._step("Card page", self._open_card_page)
         has_seller = await self._step(
             "Seller account", lambda: self._find_seller(country, seller_id)
         )
@@ -105,11 +114,15 @@ class SandboxCheck:
             is_paid = await self._step("Top-up", self._await_payment, can_run=has_page)
             await self._step("Top-up refund", self._refund_topup, can_run=is_paid)
 
+        async def top_up_automatically() -> None:
+            is_saved = await self._step("Saved card", self._await_card, can_run=has_card_page)
+            await self._step("Card charge", self._charge_card, can_run=is_saved)
+
         async def pay_out() -> None:
             is_active = await self._step("Onboarding", self._await_onboarding, can_run=has_seller)
             await self._step("Transfer", self._transfer, can_run=is_active)
 
-        await asyncio.gather(top_up(), pay_out())
+        await asyncio.gather(top_up(), top_up_automatically(), pay_out())
 
     async def _step(
         self, name: str, work: Callable[[], Awaitable[str]], *, can_run: bool = True
@@ -203,20 +216,15 @@ class SandboxCheck:
             "processing",
         ):
             if not await self._pause():
+                # Paid later, it would be an unknown top-up to a marketplace on this sandbox.
                 with suppress(StripeApiError):
-                    await self._expire(session_id)
+                    await self._checkout.expire(session_id)
                 raise _NotTried("The page was not paid in time. Run again with a longer --wait.")
         if payment.status != "paid":
             raise _Unexpected(f"The payment is {payment.status}. Run again, with the test card.")
         self._require_amount(payment)
         self._topup_payment_id = payment.id or ""
         return f"{self._shown(payment.amount)} was paid, and a marketplace would credit it."
-
-    async def _expire(self, session_id: str) -> None:
-        """If it were paid later, a marketplace on this sandbox would report an unknown top-up."""
-        await self._link.ask(
-            lambda client: client.v1.checkout.sessions.expire_async(session_id), _Object
-        )
 
     async def _refund_topup(self) -> str:
         refund_id = _new_id()
@@ -227,6 +235,53 @@ class SandboxCheck:
         ):
             raise _Unexpected("The refund failed, or is missing from the payment's refunds.")
         return "The top-up was refunded, and Stripe lists the refund with its payment."
+
+    async def _open_card_page(self) -> str:
+        self._customer_id = await self._cards.add_customer(_new_id())
+        mandate = "This sandbox check charges the card once, and refunds it."
+        self._card_page = await self._cards.open_setup(self._customer_id, mandate, _RETURN_URL)
+        if not self._card_page.url:
+            raise _Unexpected("Stripe opened a session that has no page.")
+        return "Stripe opened a page that saves a card for automatic top-ups."
+
+    async def _await_card(self) -> str:
+        if self._has_time():
+            self._ask(f"Save the card {_TEST_CARD}, with any future date:\n{self._card_page.url}")
+        while not self._card_page.saved:
+            if not await self._pause():
+                with suppress(StripeApiError):
+                    await self._checkout.expire(self._card_page.id)
+                raise _NotTried("No card was saved in time. Run again with a longer --wait.")
+            self._card_page = await self._cards.setup(self._card_page.id)
+        return f"{self._card_page.saved.label} was saved."
+
+    async def _charge_card(self) -> str:
+        """It is confirmed twice, as it may be after a lost answer, and then refunded."""
+        card = self._card_page.saved
+        payment_id = await self._cards.prepare(
+            _new_id(),
+            self._amount,
+            self._currency,
+            owner_id=None,
+            customer_id=self._customer_id,
+            card_id=card.id if card else "",
+        )
+        await self._cards.confirm(payment_id)
+        with suppress(StripeRefusal):
+            await self._cards.confirm(payment_id)
+        payment = (await self._checkout.intent(payment_id)).payment()
+        if payment.status != "paid":
+            raise _Unexpected(f"The saved card's payment {payment_id} is {payment.status}.")
+        self._require_amount(payment)
+        await self._checkout.refund(payment_id, _new_id(), self._amount, self._currency)
+        return (
+            f"The saved card paid {self._shown(self._amount)} with nobody there, and was refunded."
+        )
+
+    async def _forget_customer(self) -> None:
+        if self._customer_id:
+            with suppress(StripeApiError):
+                await self._cards.delete_customer(self._customer_id)
 
     async def _await_onboarding(self) -> str:
         form: OnboardingLink | None = None

@@ -62,13 +62,15 @@ class Logins:
         return found[0]
 
     async def matching(self, connection: AsyncConnection, name_or_email: str) -> list[Login]:
-        """One person may be in several accounts with one address.
+        """A name's login, or those that have confirmed an address, in any number of accounts."""
+        if "@" not in name_or_email:
+            return await self.where(connection, members.c.name == name_or_email)
+        which = _has_address(name_or_email) & logins.c.email_confirmed
+        return await self.where(connection, which, limits.LOGINS_PER_EMAIL)
 
-        Anyone can enter any address, so the unconfirmed count only while nobody has confirmed it.
-        """
-        column = func.lower(logins.c.email) if "@" in name_or_email else members.c.name
-        found = await self.where(connection, column == name_or_email, limits.LOGINS_PER_EMAIL)
-        return [login for login in found if login.email_confirmed] or found
+    async def unconfirmed(self, connection: AsyncConnection, email: str) -> list[Login]:
+        which = _has_address(email) & ~logins.c.email_confirmed
+        return await self.where(connection, which, limits.LOGINS_PER_EMAIL)
 
     async def store(self, connection: AsyncConnection, login: Login, **values: object) -> None:
         values["key_id"] = self.key_id_of(login.account_id)
@@ -80,6 +82,10 @@ class Logins:
     def key_id_of(self, account_id: str) -> str | None:
         """The key with which the logins of this account end."""
         return self.authenticator.operator_key_id if account_id == OPERATOR.account_id else None
+
+
+def _has_address(email: str) -> ColumnElement[bool]:
+    return func.lower(logins.c.email) == email
 
 
 def normalized_name(name: str) -> str:

@@ -108,7 +108,7 @@ class PasswordAttempts:
     async def admit(self, client: SignInClient, now: datetime) -> None:
         """Counts a try as wrong before it is made, so that a burst cannot outrun the count."""
         async with self._database.connection() as connection:
-            if self._is_known(client.device):
+            if self.is_known(client.device):
                 await self._count_browser_try(connection, client.device, now)
                 return
             await self._count_browser_try(connection, client.browser, now)
@@ -128,7 +128,7 @@ class PasswordAttempts:
         async with self._database.connection() as connection:
             await _take_back(connection, self._counted)
 
-    def _is_known(self, device: str) -> bool:
+    def is_known(self, device: str) -> bool:
         expected = self.device_cookie(device.partition(".")[0])
         return hmac.compare_digest(device.encode(errors="replace"), expected.encode())
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -37,6 +38,7 @@ from piecework_schemas.shared_settings import SecondFactorRule
 log = logging.getLogger(__name__)
 
 _CLEAN_UP_SECONDS = 3_600
+_IF_UNCONFIRMED = " If you have not confirmed your address yet, sign in with your name."
 
 
 class Cookies(NamedTuple):
@@ -119,7 +121,8 @@ class SignIn:
                 current = await self.logins.locked(connection, login.id)
                 if current.password_hash == login.password_hash:
                     return await self.begin(connection, login, login.password_hash)
-        raise Unauthenticated("The name, the email address or the password is wrong.")
+        hint = _IF_UNCONFIRMED if "@" in name_or_email and self.mail.is_set_up else ""
+        raise Unauthenticated(f"The name, the email address or the password is wrong.{hint}")
 
     async def enter_code(self, session: Session, code: str) -> Cookies:
         """Completes a sign-in that waits for its second factor."""
@@ -184,9 +187,30 @@ class SignIn:
     async def with_password(
         self, name_or_email: str, password: str, client: SignInClient
     ) -> list[Login]:
-        """The logins of this name or address that have this password. Wrong tries are limited."""
+        """The logins of this name or address that have this password. Wrong tries are limited.
+
+        Anyone can enter any address. So where mail could confirm it, an unconfirmed one counts
+        only in a browser that has known the password. Whether someone else has confirmed it makes
+        no difference, because that would tell a stranger who has an account.
+        """
         async with self.database.connection() as connection:
             found = await self.logins.matching(connection, name_or_email)
+            unconfirmed = await self.logins.unconfirmed(connection, name_or_email)
+        check = partial(
+            self._right_among, name_or_email=name_or_email, password=password, client=client
+        )
+        if not self.mail.is_set_up:
+            return await check(found or unconfirmed)
+        known = [
+            it
+            for it in unconfirmed
+            if self._attempts(it.name, it.password_hash).is_known(client.device)
+        ]
+        return (known and await check(known)) or await check(found)
+
+    async def _right_among(
+        self, found: list[Login], name_or_email: str, password: str, client: SignInClient
+    ) -> list[Login]:
         # An unknown name is counted and hashed like any other, so that nothing gives it away.
         candidates: list[Login | None] = [*found] or [None]
         right, was_slowed = [], False

@@ -34,7 +34,7 @@ from piecework_schemas.accounts import (
 from piecework_schemas.members import Member
 from piecework_schemas.pages import Page
 
-_FORFEIT = query("forfeit", "The most paid money and unpaid earnings to give up. By default, none.")
+_FORFEIT = query("forfeit", "The most money, credit and earnings to give up. By default, none.")
 _FILTERS = (
     query("name", "Only those whose name contains this."),
     query("waiting", "Only the sellers who wait to be admitted.", type="boolean"),

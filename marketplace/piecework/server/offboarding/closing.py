@@ -7,8 +7,10 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import members
+from piecework.server.accounts import mail, members
+from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
+from piecework.server.accounts.mail_outbox import MailOutbox
 from piecework.server.admission.controller import HeavyJobs
 from piecework.server.billing.auto_topups.operations import AutoTopUps
 from piecework.server.billing.context import BillingContext
@@ -28,13 +30,28 @@ from piecework.server.tasks.state import OPEN
 from piecework_metering import ledger, wallet_credit
 from piecework_metering.payouts import records as payout_records
 from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe.amounts import round_down
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_metering.tables import checker_fees
 from piecework_metering.topups import records, settlement
 from piecework_metering.topups.tables import card_refunds, topups
+from piecework_metering.wallet_credit import GivenUp
 from piecework_schemas.accounts import ClosingCheck
 from piecework_schemas.errors import Conflict
 from piecework_schemas.money import Money, in_words
+
+_CLOSED_MAIL = """The account "{name}" was closed on {now:%-d %B %Y at %H:%M} UTC.
+
+This was asked for by "{member}". Its keys and listings have stopped, and its data is being
+erased. {loss}
+
+If you did not expect this, tell the operator at once.
+"""
+_OPERATOR_MAIL = """The account "{name}" was closed. {loss}
+
+If any of that was paid to you, such as by a bank transfer, you may want to repay it. The account's
+page has the amounts: {origin}/operate/accounts/{name}
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +62,7 @@ class Closings:
     topups: TopUps
     auto_topups: AutoTopUps
     erasure: Erasure
+    outbox: MailOutbox
 
     async def check(self, caller: Caller) -> ClosingCheck:
         caller.require("read")
@@ -62,13 +80,37 @@ class Closings:
             connection, now = change.connection, self.context.clock.now()
             await payout_records.lock(connection, account_id)
             await ledger.lock_wallet(connection, account_id)
-            self._require_settled(await self._check(connection, caller), forfeit)
+            self._require_settled(check := await self._check(connection, caller), forfeit)
             if await records.where(connection, *_open_topups(account_id)):
                 raise Conflict("A top-up has just been opened. Try again.")
             await mark_closed(change, account_id, now)
             await recovery_log.note(connection, "account_closed", [account_id])
+            await self._notify(connection, caller, check)
             await self.erasure.clear(change, account_id)
             await wallet_credit.empty_books(connection, account_id, now)
+
+    async def given_up(self, operator: Caller, account_id: str) -> GivenUp:
+        operator.require_operator("read")
+        async with self.context.database.connection() as connection:
+            return await wallet_credit.given_up(connection, account_id)
+
+    async def _notify(
+        self, connection: AsyncConnection, caller: Caller, check: ClosingCheck
+    ) -> None:
+        """Both mails are stored as the operator's, since the account's own are being erased."""
+        name, settings = caller.account_name, self.context.settings
+        loss = f"It gave up {in_words(check.forfeit, settings.currency)}." if check.forfeit else ""
+        now, member = self.context.clock.now(), caller.member_name
+        text = _CLOSED_MAIL.format(name=name, now=now, member=member, loss=loss)
+        owners = await mail.confirmed_address(connection, caller.account_id, "billing")
+        await self.outbox.add_for(
+            connection, OPERATOR.account_id, owners, "Your account is closed", text
+        )
+        if check.forfeit:
+            text = _OPERATOR_MAIL.format(name=name, loss=loss, origin=settings.origin())
+            await self.outbox.add(
+                connection, OPERATOR.account_id, f"{name} closed, and left money", text, "billing"
+            )
 
     async def _stop_payments(self, account_id: str) -> None:
         """Nothing may be paid into the wallet once it is closed."""
@@ -85,13 +127,15 @@ class Closings:
         obstacles = [each async for each in _obstacles(connection, caller, now)]
         if debt := (balance.debt or 0) - min(0, balance.earnings):
             obstacles.append(f"It owes {in_words(debt, currency)}. Pay that, or ask the operator.")
-        earnings = max(0, balance.earnings)
+        earnings, rest = max(0, balance.earnings), max(0, balance.available - refundable)
+        # Less than a cent cannot be repaid in any way, so nobody is asked about it.
+        credit = rest if round_down(rest, currency) else 0
         return ClosingCheck(
             obstacles=obstacles,
             refundable=Money(refundable),
             earnings=Money(earnings),
-            forfeit=Money(refundable + earnings),
-            credit=Money(balance.available - refundable),
+            forfeit=Money(refundable + credit + earnings),
+            credit=Money(credit),
         )
 
     def _require_settled(self, check: ClosingCheck, forfeit: Money) -> None:
@@ -100,6 +144,12 @@ class Closings:
             if check.refundable:
                 paid = in_words(check.refundable, currency)
                 causes.append(f"It has {paid} of unused money that it paid. Ask for a refund.")
+            if check.credit:
+                credit = in_words(check.credit, currency)
+                causes.append(
+                    f"It has {credit} of credit. Spend it, or if you paid for it, ask the operator "
+                    "to repay it."
+                )
             if check.earnings:
                 earned = in_words(check.earnings, currency)
                 causes.append(f"It has {earned} of unpaid earnings. Wait for their payout.")

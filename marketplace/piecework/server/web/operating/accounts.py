@@ -73,6 +73,7 @@ async def account_page(request: WebRequest, name: str) -> View:
         topups=topups,
         refundable=await market.card_refunds.limits(caller, topups.items),
         decisions=decisions.items,
+        given_up=account.closed_at and await market.closings.given_up(caller, account.id),
     )
 
 

@@ -89,8 +89,8 @@ def _is_text(cell: Cell) -> bool:
     return is_long or isinstance(cell, str)
 
 
-class _Pipe(io.RawIOBase):
-    """Collects what an archive writes until it is taken."""
+class ZipPipe(io.RawIOBase):
+    """Collects what a `ZipFile` writes until it is taken, so that an archive can be streamed."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -106,7 +106,7 @@ class _Pipe(io.RawIOBase):
 
 async def xlsx_pieces(header: Sequence[str], pages: AsyncIterator[_Rows]) -> AsyncIterator[bytes]:
     """openpyxl can write a workbook only whole, and would send nothing until it had."""
-    with zipfile.ZipFile(pipe := _Pipe(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(pipe := ZipPipe(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in _PARTS.items():
             archive.writestr(name, content)
         with archive.open("xl/sheet.xml", "w") as sheet:

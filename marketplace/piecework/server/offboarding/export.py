@@ -4,7 +4,6 @@ Only the columns named here are read, so a secret that a table gains later is no
 """
 
 import asyncio
-import io
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from piecework.server.db.tables.tasks import tasks
 from piecework.server.files.file_store import FileStore
 from piecework.server.offboarding import inventory
 from piecework.server.pacing import each_piece, in_chunks, pace
+from piecework.server.spreadsheets import ZipPipe
 from piecework.server.tasks import queries
 from piecework.server.tasks.state import Order
 from piecework_metering.statements.periods import Span
@@ -181,27 +181,12 @@ def _line(value: object) -> bytes:
     return wire.encode(value) + b"\n"
 
 
-class _Pipe(io.RawIOBase):
-    """It cannot seek, so `ZipFile` writes each member's size after its content."""
-
-    def __init__(self) -> None:
-        self._written: list[bytes] = []
-
-    def write(self, data: Any) -> int:
-        self._written.append(bytes(data))
-        return len(data)
-
-    def drain(self) -> bytes:
-        written, self._written = self._written, []
-        return b"".join(written)
-
-
 async def _zipped(members: AsyncIterator[tuple[str, AsyncIterable[bytes]]]) -> AsyncIterator[bytes]:
-    with ZipFile(pipe := _Pipe(), "w", ZIP_DEFLATED, compresslevel=1) as archive:
+    with ZipFile(pipe := ZipPipe(), "w", ZIP_DEFLATED, compresslevel=1) as archive:
         async for name, pieces in members:
             with archive.open(name, "w", force_zip64=True) as member:
                 async for chunk in in_chunks(pieces):
                     await asyncio.to_thread(member.write, chunk)
-                    if packed := pipe.drain():
+                    if packed := pipe.take():
                         yield packed
-    yield pipe.drain()
+    yield pipe.take()

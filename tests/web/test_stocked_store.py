@@ -15,9 +15,9 @@ from tests.web.test_storefront import code, run, texts
 
 WORKFLOWS = [
     "Read competitors' pages, then lay out a PDF report",
-    "Read a web page, then write a one-page brief",
+    "Read a web page, then write a brief",
     "Pick a product to sell, then draw a banner",
-    "Inspect a service, then judge a service's health",
+    "Inspect a service, then make a diagnosis",
 ]
 UNDO = "/agents/mender/log-archiver?capability=operations.undo_repair"
 

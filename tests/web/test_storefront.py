@@ -81,6 +81,7 @@ async def test_a_visitor_searches_compares_and_reads_a_listing_on_a_phone(
     await follow("Compare with rivals")
     await expect(page.locator(".store-plot circle")).to_have_count(3)
     await expect(page.locator(".store-plot .untried")).to_have_count(1)
+    await expect(page.locator(".store-plot text").get_by_text("$0.10").first).to_be_visible()
     await follow("By speed")
     await expect(page.locator("tbody a")).to_have_text(["Counter", "Tally"])
 

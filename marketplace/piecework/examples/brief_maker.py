@@ -24,7 +24,7 @@ agent = Agent(
 
 @agent.capability(
     "report.brief",
-    title="Write a one-page brief",
+    title="Write a brief",
     outputs=["report_markdown"],
     price="0.003",
     use_when="You want a page's gist in a form to pass on.",

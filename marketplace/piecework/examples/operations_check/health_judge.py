@@ -51,7 +51,7 @@ class _Explanation:
 
 @agent.capability(
     "operations.judge",
-    title="Judge a service's health",
+    title="Make a diagnosis",
     price=with_tokens("0.004"),
     timeout_seconds=TIMEOUT_SECONDS,
     use_when="You have an inspection, and must decide whether to act.",

@@ -171,10 +171,10 @@ class _SidebarSection(Struct, frozen=True):
 
 
 _SIDEBAR = (
+    _SidebarSection("", {"/home": "Overview"}),
     _SidebarSection(
         "Buy",
         {
-            "/home": "Overview",
             "/playground": "Playground",
             "/tasks": "Tasks",
             "/batches": "Batches",

@@ -1,6 +1,6 @@
 """Pages for spending (by day, key, capability or agent) and for monthly statements."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 from litestar.response.base import ASGIResponse
@@ -41,7 +41,9 @@ async def spending_page(request: WebRequest) -> View:
         spans=SPANS,
         labels=[f"{day:%-d %b}" for day in days],
         rows=rows,
-        series=_by_part(usage) if usage.by == "day" else _by_subject(usage, rows, len(days)),
+        series=_by_part(usage)
+        if usage.by == "day"
+        else _by_subject(request, usage, rows, len(days)),
     )
 
 
@@ -69,8 +71,13 @@ def _by_part(usage: Usage) -> dict[str, list[int]]:
     }
 
 
-def _by_subject(usage: Usage, subjects: list[Use], days: int) -> dict[str, list[int]]:
-    labels = _labels([use for use in subjects[:_SUBJECTS_DRAWN] if use.id])
+def _by_subject(
+    request: WebRequest, usage: Usage, subjects: list[Use], days: int
+) -> dict[str, list[int]]:
+    title_of = request.titles.of_capability if usage.by == "capability" else str
+    labels = _labels(
+        {use.id: title_of(str(use.name)) for use in subjects[:_SUBJECTS_DRAWN] if use.id}
+    )
     series = {label: [0] * days for label in labels.values()}
     for use in usage.rows:
         values = series.setdefault(labels.get(use.id, "All others"), [0] * days)
@@ -78,12 +85,12 @@ def _by_subject(usage: Usage, subjects: list[Use], days: int) -> dict[str, list[
     return series
 
 
-def _labels(subjects: list[Use]) -> dict[str | None, str]:
+def _labels(names: dict[str | None, str]) -> dict[str | None, str]:
     """Labels must differ, even if two keys have the same name."""
-    names = [use.name for use in subjects]
+    counts = Counter(names.values())
     return {
-        use.id: f"{use.name} ({place})" if names.count(use.name) > 1 else str(use.name)
-        for place, use in enumerate(subjects, 1)
+        id: f"{name} ({place})" if counts[name] > 1 else name
+        for place, (id, name) in enumerate(names.items(), 1)
     }
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.catalog.versions import Version
-from piecework.server.web.health import UNADMITTED, health_of
+from piecework.server.web.health import UNADMITTED, ListingHealth, health_of
 from piecework.server.web.request import WebRequest
 from piecework.server.web.selling.earnings import income_of
 from piecework.server.web.selling.listings import (
@@ -56,7 +56,8 @@ async def seller_summary(request: WebRequest, when: DateFilter) -> SellerSummary
         market.reports.usage(caller, when, book="earnings"),
         income_of(request, when),
     )
-    to_do = [each for version in versions for each in islice(_for_listing(request, version), 1)]
+    healths = {version: health_of(market, version) for version in versions}
+    to_do = [each for pair in healths.items() for each in islice(_for_listing(request, *pair), 1)]
     if owed.method == "stripe" and await market.payouts.accounts.awaits_seller(caller):
         advice = "Stripe needs to know who you are and where to send your earnings."
         to_do.insert(0, ToDo("wary", "Set up your payouts", advice, "/sell/payouts"))
@@ -67,7 +68,7 @@ async def seller_summary(request: WebRequest, when: DateFilter) -> SellerSummary
         by_day=by_day,
         rows=[listing_row(request, version) for version in busiest],
         listings=len(versions),
-        working=sum(health_of(market, version).competes for version in versions),
+        working=sum(health.competes for health in healths.values()),
         to_do=sorted(to_do, key=lambda each: _URGENCY[each.tone])[:_TO_DO],
         to_do_count=len(to_do),
     )
@@ -78,13 +79,12 @@ def _attempts(request: WebRequest, version: Version) -> float:
     return sum(profiles.peek(version.listing.id, id).samples for id in version.offers)
 
 
-def _for_listing(request: WebRequest, version: Version) -> Iterator[ToDo]:
+def _for_listing(request: WebRequest, version: Version, health: ListingHealth) -> Iterator[ToDo]:
     """The most urgent first. That its seller awaits admission is said once, for the account."""
     title, path = (
         request.titles.of_listing(version.listing.name),
         listing_path(version.listing.name),
     )
-    health = health_of(request.market, version)
     if health.advice and health is not UNADMITTED:
         yield ToDo(health.tone, f"{title}: {health.label.lower()}", health.advice, path)
     if any(version.example_results.values()):

@@ -2,8 +2,6 @@
 
 from fnmatch import fnmatchcase
 
-from piecework.server.web.manual.pages import Page, pages
-
 #: The first pattern that fits a path applies.
 HELP_PAGES = {
     "/playground*": "buying",
@@ -46,6 +44,6 @@ HELP_PAGES = {
 }
 
 
-def help_for(path: str) -> Page | None:
+def help_for(path: str) -> str | None:
     fitting = (name for pattern, name in HELP_PAGES.items() if fnmatchcase(path, pattern))
-    return next((pages()[name] for name in fitting), None)
+    return next((f"/docs/{name}" for name in fitting), None)

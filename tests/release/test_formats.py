@@ -99,7 +99,7 @@ async def restore(backup, url, home):
 async def opened(services, new_database, tmp_path):
     """Its agents' and webhooks' addresses are stale, and private ones are not dialled."""
 
-    async def open_with(load, folder):
+    async def open_with(load, folder, wait_seconds=120):
         text = reworded((folder / "told.json").read_text())
         told = json.loads(text, object_hook=without_unnamed_agent)
         await load(folder / "backup.zip", url, tmp_path / "home")
@@ -109,7 +109,7 @@ async def opened(services, new_database, tmp_path):
         market = await Deployment(services, url, None, tmp_path / "home", stack).start(
             SetClock(datetime.fromisoformat(told["now"])),
             **SETTINGS,
-            capacity_wait_seconds=120,
+            capacity_wait_seconds=wait_seconds,
             allow_private_endpoints=False,
         )
         return market, told, rows
@@ -127,6 +127,23 @@ async def assert_tells_the_same(market, told):
                 assert as_far_as(await party.read(path), then) == then, (name, path)
     alice = Party(market, "alice", told["keys"]["alice"])
     assert await download(alice, told["file"]) == b"A file of the customer's own."
+
+
+async def go_on_as(alice):
+    """What every format has: entries, receipts, a credential, an idempotency key and a login."""
+    market = alice.market
+    lines = (await alice.read("/v1/entries"))["items"]
+    plans = {(line["agent"], line["plan"]) for line in lines if "subscription" in line["kind"]}
+    assert ("acme/patient", "Patience") in plans
+    paid = [each for each in (await alice.read("/v1/topups"))["items"] if each["paid_at"]]
+    receipts = [await alice.read(f"/v1/topups/{each['id']}/receipt") for each in paid]
+    assert [receipt["number"] for receipt in receipts] == [2, 1]
+    secret = await market.inner.vault.secret_of("acme/books", "https://books.example")
+    assert secret.credential == CREDENTIAL
+    assert (await alice.task(key="recent"))["status"] == "completed"
+    async with reading(market) as bob:
+        await bob.open("/sign-in")
+        assert await bob.submit("/sign-in", name="bob", password=PASSWORD) == 200
 
 
 async def go_on_with(kept, carol, north):
@@ -165,29 +182,18 @@ async def go_on_with(kept, carol, north):
 
 @pytest.mark.parametrize("folder", sorted(FORMATS.glob("*")), ids=lambda it: f"format {it.name}")
 async def test_a_backup_opens_whole_and_goes_on(opened, folder):
-    market, told, rows = await opened(restore, folder)
+    # For this long, a running step waits for the instance that had it, which is gone.
+    market, told, rows = await opened(restore, folder, wait_seconds=15)
     parties = {name: Party(market, name, key) for name, key in told["keys"].items()}
     alice, unfinished = parties["alice"], told["unfinished"]
 
     assert as_far_as(rows, told["rows"]) == told["rows"]
-    await assert_tells_the_same(market, told)
-    lines = (await alice.read("/v1/entries"))["items"]
-    plans = {(line["agent"], line["plan"]) for line in lines if "subscription" in line["kind"]}
-    assert ("acme/patient", "Patience") in plans
-    paid = [each for each in (await alice.read("/v1/topups"))["items"] if each["paid_at"]]
-    receipts = [await alice.read(f"/v1/topups/{each['id']}/receipt") for each in paid]
-    assert [receipt["number"] for receipt in receipts] == [2, 1]
-    secret = await market.inner.vault.secret_of("acme/books", "https://books.example")
-    assert secret.credential == CREDENTIAL
-    assert (await alice.task(key="recent"))["status"] == "completed"
-    async with reading(market) as bob:
-        await bob.open("/sign-in")
-        assert await bob.submit("/sign-in", name="bob", password=PASSWORD) == 200
-
-    if folder.name != "1":
-        await go_on_with(told["kept"], parties["carol"], parties["north"])
-    (is_free := asyncio.Event()).set()
-    async with patient_agent(is_free).serving(market.url, parties["acme"].key):
+    async with patient_agent(is_free := asyncio.Event()).serving(market.url, parties["acme"].key):
+        await assert_tells_the_same(market, told)
+        await go_on_as(alice)
+        if folder.name != "1":
+            await go_on_with(told["kept"], parties["carol"], parties["north"])
+        is_free.set()
         await alice.send(f"/v1/tasks/{unfinished['asking']}/reply", {"message": "Two"})
         ended = [await alice.wait_for({"id": task_id}) for task_id in unfinished.values()]
 

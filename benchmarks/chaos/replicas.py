@@ -14,9 +14,11 @@ from benchmarks.chaos.network import Host, Namespaces, Network, RunFailed, run
 from piecework.server.embedded import postgres
 
 #: Frequent checkpoints keep each recovery short, and pg_rewind needs the WAL since the last.
+#: PostgreSQL 18.6 hangs if its own restart after a crash meets a full disk, so the run restarts it.
 _SETTINGS = """
 unix_socket_directories = ''
 fsync = on
+restart_after_crash = off
 max_connections = 150
 shared_buffers = 256MB
 wal_retrieve_retry_interval = 200ms

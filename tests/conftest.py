@@ -18,6 +18,7 @@ import asyncpg
 import pytest
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from piecework.server.db.database import Database
 from piecework.server.embedded.services import embedded_services
 from tests.harness.databases import Reused, SharedStatements
 from tests.harness.endpoints import endpoint_host
@@ -156,7 +157,11 @@ async def deployment(services, reused, tmp_path, within_one_day):
     async with AsyncExitStack() as unless_sound:
         unless_sound.push_async_callback(reused.drop)
         async with endpoint_host() as host, AsyncExitStack() as stack:
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(Database, "connect", lambda database: reused.spares.connect(database))
             yield (deployment := Deployment(services, url, host, tmp_path, stack))
+            with reused.spares.keeping():
+                await stack.aclose()
         logging.getLogger("piecework.server").removeHandler(errors)
         if not deployment.is_sabotaged:
             assert await reused.problems() == []

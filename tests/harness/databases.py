@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from piecework.server.db.database import reachable
 from piecework.server.tasks.audit import audit_books
+from tests.harness.connections import SpareConnections
 
 KEEP_ROWS = """
     DO $$ DECLARE name text; BEGIN
@@ -17,11 +18,13 @@ KEEP_ROWS = """
         END LOOP;
     END $$
 """
+END_OTHER_BACKENDS = """
+    SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid <> ALL($1)
+      AND backend_type = 'client backend'
+"""
 RESTORE_ROWS = """
     DO $$ DECLARE name text; BEGIN
-        PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
-        WHERE datname = current_database() AND pid <> pg_backend_pid()
-          AND backend_type = 'client backend';
         SET LOCAL session_replication_role = replica;
         FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'first_rows' LOOP
             EXECUTE format('DELETE FROM public.%I', name);
@@ -61,6 +64,7 @@ class Reused:
     def __init__(self, new_database):
         self._new_database = new_database
         self._stack = None
+        self.spares = None
 
     async def take(self):
         if not self._stack:
@@ -69,6 +73,8 @@ class Reused:
             self._database = await self._stack.enter_async_context(reachable(self._url))
             await self._run(KEEP_ROWS)
             self._shape = await self._run(SHAPE)
+            self.spares = SpareConnections(self._url, self._has_first_shape)
+            self._stack.callback(self.spares.close)
         return self._url
 
     async def problems(self):
@@ -79,6 +85,7 @@ class Reused:
     async def give_back(self):
         await self._reconnect()
         if await self._run(SHAPE) == self._shape:
+            await self._run(END_OTHER_BACKENDS, await self.spares.reset())
             await self._run(RESTORE_ROWS)
         else:
             await self.drop()
@@ -88,12 +95,15 @@ class Reused:
         if stack:
             await stack.aclose()
 
+    async def _has_first_shape(self, connection):
+        return await connection.fetchval(SHAPE) == self._shape
+
     async def _reconnect(self):
         """A test may have ended every connection. The pool then drops ours when it is next used."""
         with suppress(DBAPIError, asyncpg.InterfaceError, OSError):
             await self._run("SELECT 1")
 
-    async def _run(self, statement):
+    async def _run(self, statement, *arguments):
         async with self._database.transaction() as connection:
-            result = await connection.exec_driver_sql(statement)
+            result = await connection.exec_driver_sql(statement, [arguments])
             return result.scalar() if result.returns_rows else None

@@ -35,9 +35,14 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
         await main(stop)
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    collect_garbage_rarely()
     _keep_freed_memory()
     uvloop.run(run())
+
+
+def collect_garbage_rarely() -> None:
+    """Also worth calling before the server is imported, which makes many objects that all stay."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def _keep_freed_memory() -> None:

@@ -81,6 +81,7 @@ def up(
       piecework up --examples
       piecework up --public-url https://market.example
     """
+    _prepare_to_load_server()
     from piecework.cli.operator.launcher import Proxy, run_embedded
 
     if nats_port and not public_url:
@@ -106,6 +107,7 @@ def serve(home: Path, host: str, port: int, workers: int) -> None:
       export PIECEWORK_NATS_ACCOUNT_SEED=$(cat secrets/account.seed)
       piecework serve --workers 2
     """
+    _prepare_to_load_server()
     from piecework.cli.operator.launcher import run_server
 
     run_server(home, host, port, workers)
@@ -120,6 +122,7 @@ def demo(as_json: bool) -> None:
     Examples:
       piecework demo
     """
+    _prepare_to_load_server()
     from piecework.cli.operator.demo import run_demo
 
     run_demo(as_json)
@@ -162,6 +165,12 @@ def nats_config(folder: Path) -> None:
     from piecework.cli.operator.launcher import write_nats_config
 
     write_nats_config(folder)
+
+
+def _prepare_to_load_server() -> None:
+    from piecework.server.processes import collect_garbage_rarely
+
+    collect_garbage_rarely()
 
 
 def _audit(*, from_seal: bool) -> "Audit":

@@ -81,7 +81,11 @@ conformance: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# For PYTHON=.venv/conda/bin/python.
+.venv/conda/bin/python:
+	@micromamba create --quiet --yes --prefix $(CURDIR)/.venv/conda --channel conda-forge python=3.11
+
+.venv/installed: pyproject.toml constraints.txt | $(filter .venv/conda/%,$(PYTHON))
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Piecework needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 1; }
 	@echo "Installing Piecework and its libraries into .venv (about a minute, once)"

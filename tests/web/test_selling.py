@@ -2,10 +2,13 @@
 
 import asyncio
 
+import yaml
 from playwright.async_api import expect
 
 from piecework.server.tasks.attempt_sums import AttemptSums
+from piecework_schemas import limits
 from tests.harness import eventually, failure, ok, problem
+from tests.harness.accessibility import assert_accessible
 from tests.harness.clocks import SkippingClock
 from tests.harness.imports import INTEGER, SECRET_KEY, TEXT, api, described, upstream
 from tests.harness.instances import raw_instance
@@ -137,6 +140,60 @@ async def test_an_import_is_reviewed_before_it_is_published(deployment, browse, 
         assert CREDENTIAL not in own.answer.text
     await own.submit("/sell/import", files={"file": ("api.json", b'{"openapi": 3}')})
     assert "nothing to publish" in own.text
+
+
+async def test_the_review_can_make_every_edit_that_it_advises(deployment, browse, monkeypatch):
+    monkeypatch.setattr(limits, "OWN_FIELD_PATTERNS", 0)
+    market = await deployment.start(secret_key=SECRET_KEY)
+    seller, customer = await market.account("acme"), await market.account("alice", credit="1")
+    page = await browse(market, seller)
+    async with upstream(n=3) as served:
+        inputs = {"text": TEXT, "api_key": TEXT}
+        rejected = {"code": TEXT | {"pattern": "^[a-z]+$"}}
+        served.document = api(
+            ("count", inputs, {"n": INTEGER}), ("find", rejected, {"n": INTEGER}), url=served.url
+        )
+        await page.goto("/sell/import")
+        await page.get_by_label("Its address", exact=True).fill(f"{served.url}/openapi.json")
+        await page.get_by_role("button", name="Review the import").click()
+
+        skipped = page.get_by_role("region", name="Skipped operations")
+        await expect(skipped).to_contain_text('give "query.code=FIELD" under “More mappings”')
+        await page.get_by_label("More mappings").fill("query.code=search_query")
+        await page.get_by_label("Credential", exact=True).fill(CREDENTIAL)
+        await page.get_by_label("Price of a call").fill("0.02")
+        await page.get_by_role("button", name="Apply changes").click()
+        await expect(page.get_by_role("region", name="find")).to_contain_text("search_query")
+        await expect(page.locator("main")).to_contain_text("may be your key")
+        await expect(page.locator("main")).not_to_contain_text("--")
+        await assert_accessible(page)
+
+        await page.get_by_role("link", name="Edit the manifest").click()
+        editor = page.get_by_role("textbox", name="Manifest")
+        manifest = yaml.safe_load(await editor.input_value())
+        await editor.fill("name: [")
+        await page.get_by_role("button", name="Apply changes").click()
+        await expect(page.get_by_role("alert")).to_contain_text("line 1")
+        count = manifest["capabilities"][0]
+        count["inputs"].remove("api_key")
+        del count["mapping"]["api_key"]
+        count["fields"] = [each for each in count["fields"] if each["name"] != "api_key"]
+        manifest["runtime"]["auth"] = {"scheme": "query", "name": "api_key"}
+        await editor.fill(yaml.safe_dump(manifest))
+        await page.get_by_role("button", name="Apply changes").click()
+        await page.get_by_label("Who can find it").select_option("public")
+        await page.get_by_role("button", name="Apply changes").click()
+        await page.get_by_role("button", name="Publish").click()
+        assert (
+            await page.locator("[role=alert], [role=status]").inner_text()
+            == "acme/books is imported."
+        )
+
+        task = await customer.task(capability="acme.books.count", input={"text": "a"})
+        assert task["charge"]["total"] == "0.020000"
+        assert dict(served.requests[-1].query) == {"text": "a", "api_key": CREDENTIAL}
+        await customer.task(capability="acme.books.find", input={"search_query": "b"})
+        assert served.requests[-1].query["code"] == "b"
 
 
 async def test_activity_is_the_same_before_and_after_it_is_summed(deployment, read, sql):

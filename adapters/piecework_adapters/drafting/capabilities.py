@@ -133,6 +133,9 @@ class CapabilityResolver:
             return True
         if not field or (old.type, old.unit) != (new.type, new.unit):
             return False
+        # The other field may have been chosen because this one's schema was refused.
+        if isinstance(former, OwnField) and not former.same_as and self._fault(old.field, former):
+            return False
         older = (each for each in before.fields.values() if each.same_as == old.field)
         # The dictionary's other names for a field need no declaration.
         for each in (each for each in (former, *older) if approved.get(each.name) is not field):

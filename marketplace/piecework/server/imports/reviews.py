@@ -21,6 +21,7 @@ from piecework.server.imports.importer import Importer
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
 from piecework_schemas.imports import (
+    Baseline,
     Choices,
     Difference,
     Imported,
@@ -47,6 +48,8 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
     choices: Choices
     sampled: Sampled = {}
     oauth: OAuthClient | None = None
+    edited: Manifest | None = None
+    baseline: Baseline | None = None
 
 
 class DraftSummary(Struct, frozen=True, kw_only=True):
@@ -133,7 +136,9 @@ class ImportReviews:
         draft = await asyncio.to_thread(
             wire.load, self._cipher.decrypt(row.draft, id), DraftSummary
         )
-        asked = wire.load(self._cipher.decrypt(row.request, id), ReviewRequest)
+        asked = await asyncio.to_thread(
+            wire.load, self._cipher.decrypt(row.request, id), ReviewRequest
+        )
         return Review(id, asked, draft, row.sealed is not None)
 
     async def unpublished(self, caller: Caller) -> list[UnpublishedReview]:
@@ -154,34 +159,56 @@ class ImportReviews:
         return found
 
     async def revise(
-        self, caller: Caller, review: Review, asked: ReviewRequest, *, publish: bool
+        self,
+        caller: Caller,
+        review: Review,
+        asked: ReviewRequest,
+        *,
+        publish: bool,
+        credential: str = "",
     ) -> DraftSummary:
-        """Drafts it again. It is published only if the manifest is the one that was reviewed."""
-        request = await self._request(caller, review.id, asked)
+        """Drafts it again. It is published only if the manifest is the one that was reviewed.
+
+        With no `credential`, the one that was given before stays.
+        """
+        request = await self._request(caller, review.id, asked, credential)
         imported = await self._importer.run(caller, replace(request, dry_run=True))
         # A sample is called once, however often the review is drafted again.
         unsampled = replace(request.choices, samples={}, sample_effects=())
         request = replace(request, choices=unsampled, sampled=imported.baseline.sampled)
         if publish and imported.manifest == review.draft.manifest:
             imported = await self._importer.run(caller, request)
-        values = self._sealed(review.id, _columns(request, imported))
+        new = {"sealed": credential.encode()} if credential else {}
+        values = self._sealed(review.id, new | _columns(request, imported))
         forgotten = {"document": None, "sealed": None} if imported.listing else {}
         async with self._database.connection() as connection:
             change = update(import_reviews).where(_own(caller, review.id))
             await connection.execute(change.values(values | forgotten))
         return _draft(imported)
 
+    async def edit(self, caller: Caller, review: Review, manifest: Manifest) -> None:
+        """Drafts it again from an edited manifest, which holds all the choices made so far."""
+        request = await self._request(caller, review.id, review.asked)
+        shown = await self._importer.run(caller, replace(request, dry_run=True))
+        asked = replace(
+            review.asked, choices=Choices(), url=None, edited=manifest, baseline=shown.baseline
+        )
+        await self.revise(caller, review, asked, publish=False)
+
     async def discard(self, caller: Caller, id: str) -> None:
         async with self._database.connection() as connection:
             await connection.execute(delete(import_reviews).where(_own(caller, id)))
 
-    async def _request(self, caller: Caller, id: str, asked: ReviewRequest) -> ImportRequest:
+    async def _request(
+        self, caller: Caller, id: str, asked: ReviewRequest, credential: str = ""
+    ) -> ImportRequest:
         row = await self._row(caller, id, import_reviews.c.document, import_reviews.c.sealed)
         if row.document is None and not asked.source_url:
             raise NotFound("This import has been published already.")
         kept = {
             "document": row.document and self._cipher.decrypt(row.document, id).decode(),
-            "credential": row.sealed and self._cipher.decrypt(row.sealed, id).decode(),
+            "credential": credential
+            or (row.sealed and self._cipher.decrypt(row.sealed, id).decode()),
         }
         return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
 

@@ -15,6 +15,7 @@ from multipart import (  # type: ignore[import-untyped]
 )
 
 from piecework.server.web.amounts import shown_amount
+from piecework.server.web.titles import title_from
 from piecework_schemas import limits, wire
 from piecework_schemas.documents import reader
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, TryLater, quoted
@@ -29,16 +30,17 @@ _PART_HEADER_BYTES = 1_200
 #: The label of the control that stands for an option of the API, or of the command.
 _LABELS = {
     "max_price": "Price limit",
+    "offer_as": "Offered as",
     "max_row_price": "Limit for one row",
+    "topup_minimum": "Top-up minimum",
+    "topup_maximum": "Top-up maximum",
     "--accept": "Reach more tasks",
     "--actor": "Model or actor",
     "--client-id": "Client ID",
     "--column": "Columns",
     "--decimal": "Decimal mark",
     "--encoding": "Encoding",
-    "--exclude": "Import",
-    "--include": "Import",
-    "--map": "Use another field",
+    "--map": "More mappings",
     "--meter": "Meters",
     "--model": "Model or actor",
     "--name": "Listing name",
@@ -51,6 +53,13 @@ _LABELS = {
     "--token-url": "Token URL",
     "--url": "Address to call",
     "--visibility": "Who can find it",
+}
+#: What a page offers in place of these, where that is not a labelled control.
+_PHRASES = {
+    "--exclude": "no tick",
+    "--include": "a tick",
+    "at /v1/search": "in the store",
+    "Upload it to /v1/files, and give the id that comes back": "Choose the file again",
 }
 #: The path and the title of the page that does what a command does.
 _PAGES = {
@@ -65,12 +74,15 @@ _PAGES = {
     "settings": ("/operate/settings", "Marketplace settings"),
     "topups": ("/wallet/topups", "Top-ups"),
 }
-#: What an error says in the API's terms. A user's own text, in quotes, is matched to be kept.
+_VERBS = {"with": "under", "run": "open", "that": "that under", "Book it": "Book it under"}
+#: What an error says in the API's terms. Text in quotes is kept, unless it names an input field.
 _API_TERM = re.compile(
     r'"[^"\n]*"'
-    rf"|\b(?P<verb>[Rr]un|with|See): +piecework (?P<command>{'|'.join(_PAGES)})\b[^\n]*"
+    rf"|(?P<phrase>{'|'.join(_PHRASES)})\b"
+    r"|\b(?P<verb>[Rr]un|with|See|that|Book it): +"
+    rf"piecework (?P<command>{'|'.join(_PAGES)})\b[^\n]*"
     r"|(?<![\w./\[-])(?P<name>--[a-z-]+|[a-z]+(?:_[a-z]+)+)(?![\w\[]|\.\w)"
-    r'(?: [A-Z=/]{4,}\b| public\b| "[^"]*=FIELD")?'
+    r'(?: (?P<argument>\w*[=/][A-Z=/]{4,}\b|public\b|"[^"\n]*=FIELD"))?'
     r"|(?<![\w.])(?P<amount>-?\d{1,15}\.\d{6})(?!\w|\.\d)"
 )
 #: In other errors, a number with six places may be a customer's or an agent's, and no amount.
@@ -85,12 +97,14 @@ _EXPECTATIONS = {
     r"expected float >= (\S+)\.$": r"enter \1 or more.",
     r"expected float <= (\S+)\.$": r"enter \1 or less.",
     r"expected (?:int|int \| null), got .*": "enter a whole number.",
+    r"[Ii]nvalid decimal string.*": "enter a number.",
     r"expected str of length >= 1\.$": "fill this in.",
     r"expected str of length >= (\d+)\.$": r"enter at least \1 characters.",
     r"expected str of length <= (\d+)\.$": r"enter at most \1 characters.",
     r"expected array of length >= (\d+)\.$": r"give at least \1.",
     r"expected array of length <= (\d+)\.$": r"give at most \1.",
 }
+_MISSING = re.compile(r'"([a-z_]+)" is required\.')
 _PATH = re.compile(r"([a-z_][\w.\[\]-]*): (.+)", re.DOTALL)
 _SUBJECT = re.compile(r'"?([a-z_]+)"?( (?:is|must|may|cannot) .+)', re.DOTALL)
 
@@ -173,7 +187,9 @@ class RejectedForm:
 
     def error_at(self, name: str, label: str, currency: str) -> Markup | None:
         """Each field asks this as it is rendered, and is given the error if it is about it."""
-        label = self._labels[name] = escape(label).striptags().partition(" (")[0]
+        label = self._labels[name] = (
+            escape(label).striptags().partition(" (")[0].removesuffix(" optional")
+        )
         cause = None if self._is_shown else _cause_at(name, label, self.error.detail)
         self._is_shown |= bool(cause)
         return self._worded(cause[0].upper() + cause[1:], currency) if cause else None
@@ -183,12 +199,21 @@ class RejectedForm:
         if self._is_shown:
             return None
         located = _PATH.fullmatch(text := self.error.detail)
-        if located and located[1].isidentifier():
-            text = f"{located[1].replace('_', ' ').capitalize()}: {_as_advice(located[2])}"
+        if located and (name := _last_name_in(located[1])):
+            label = self._labels.get(name) or _LABELS.get(name) or title_from(name)
+            text = f"{label}: {_as_advice(located[2])}"
+        elif missing := _MISSING.fullmatch(text):
+            text = f"{title_from(missing[1])} is required."
         return self._worded(text, currency)
 
     def _worded(self, text: str, currency: str) -> Markup:
         return in_page_words(text, currency, self.error.code, self._labels)
+
+
+def _last_name_in(path: str) -> str | None:
+    """None for a place in a document, such as `steps[2].bind`, which needs its whole path."""
+    name = path.removeprefix("choices.").removeprefix("input.")
+    return name if name.isidentifier() else None
 
 
 def _cause_at(name: str, label: str, detail: str) -> str | None:
@@ -197,7 +222,9 @@ def _cause_at(name: str, label: str, detail: str) -> str | None:
     if located and name in (located[1], located[1].rpartition(".")[2].partition("[")[0]):
         return _as_advice(located[2])
     about = _SUBJECT.fullmatch(located[2] if located else detail)
-    return label + about[2] if about and about[1] == name else None
+    if not about or about[1] != name:
+        return None
+    return "fill this in." if about[2] == " is required." else label + about[2]
 
 
 def _as_advice(cause: str) -> str:
@@ -213,12 +240,21 @@ def in_page_words(
     """Rewords an error or a warning: labels for options, links for commands, and usual amounts."""
 
     def reworded(term: re.Match[str]) -> str:
+        if term["phrase"]:
+            return _PHRASES[term["phrase"]]
         if term["command"]:
-            verb = {"with": "under", "run": "open"}.get(term["verb"], "Open")
+            verb = _VERBS.get(term["verb"], "Open")
             return Markup('{} <a href="{}">{}</a>.').format(verb, *_PAGES[term["command"]])
         if term["amount"] and code in _CODES_WITH_AMOUNTS:
             return shown_amount(Money.parse(term["amount"]), currency)
-        label = labels.get(term["name"]) or _LABELS.get(term["name"])
+        name = term["name"] or term[0].strip('"')
+        label = labels.get(f"input.{name}") or (
+            term["name"] and (labels.get(name) or _LABELS.get(name))
+        )
+        if label and term["argument"]:
+            return (
+                f"{'Anyone' if term['argument'] == 'public' else term['argument']} under “{label}”"
+            )
         return f"“{label}”" if label else term[0]
 
     pieces, end = [], 0

@@ -17,7 +17,9 @@ async def labels_page(request: WebRequest) -> View:
     keys, usage = await reports.keys(caller, _KEYS), None
     usual = "user" if "user" in keys else next(iter(keys), None)
     if key := request.query_params.get("key") or usual:
-        usage = await reports.usage(caller, last_days(request, int(span)), key, top=_VALUES)
+        query, days = request.query_params, last_days(request, int(span))
+        top = None if "all" in query else _VALUES
+        usage = await reports.usage(caller, days, key, cursor=query.get("cursor"), top=top)
     return await render_page(
         request, "account/labels.html", keys=keys, usage=usage, span=span, spans=SPANS
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from piecework.server.db.pagination import by_name
+from piecework.server.http.request import parse_document
 from piecework.server.imports.reviews import DraftSummary, Review, ReviewRequest
 from piecework.server.web.forms import Form, upload_text
 from piecework.server.web.request import WebRequest
@@ -23,18 +24,21 @@ from piecework_adapters.drafting.choices import DESTRUCTIVE
 from piecework_adapters.drafting.manifest_yaml import as_yaml
 from piecework_schemas import limits, wire
 from piecework_schemas.documents.reader import read_document
-from piecework_schemas.errors import InvalidRequest, quoted
-from piecework_schemas.imports import Choices, ImportRequest, Match
-from piecework_schemas.manifests import Capability
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, quoted
+from piecework_schemas.imports import Choices, ImportRequest, Match, OAuthClient
+from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.names import CapabilityId, FieldName
 
 _REVIEW = "/sell/import/{id:str}"
+_APPLIED = "Your changes are applied. Nothing is published yet."
 _OPERATIONS_SHOWN = 10
 _LISTS_OF_OPERATIONS = ("include", "read_only", "sample_effects")
 _BY_OPERATION = ("offer_as", "samples")
 _METER = re.compile(r"(\w+) *= *([^/ ]+)(?: */ *(\d{1,18}))?", re.ASCII)
 #: The page marks each doubtful match itself.
 _DOUBTS_WARNING = "Doubtful matches"
+#: Advice that names one of the controls under "More options", which is then shown unfolded.
+_FOLDED_ADVICE = re.compile(r"--(?:map|url|actor|meter|only|client-id|token-url)\b")
 
 
 class FieldMapping(NamedTuple):
@@ -84,10 +88,17 @@ def operations_of(draft: DraftSummary) -> list[ImportedOperation]:
     ]
 
 
+def other_mappings(review: Review) -> dict[str, str]:
+    """The chosen fields that have no row, as those of a skipped operation have not."""
+    rows = {each.key for operation in operations_of(review.draft) for each in operation.fields}
+    return {key: field for key, field in review.asked.choices.fields.items() if key not in rows}
+
+
 def choices_in(form: Form, review: Review) -> dict[str, Any]:
     """The form shows one page of operations. The choices for the others are kept."""
     before = review.asked.choices
-    fields, offer_as = dict(before.fields), dict(before.offer_as)
+    others, offer_as = other_mappings(review), dict(before.offer_as)
+    fields = {key: field for key, field in before.fields.items() if key not in others}
     ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
     shown, ticked = set(form.all("shown")), set(form.all("import"))
     accept = form.all("accept")
@@ -111,7 +122,7 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
             chosen = form[each.control] or form[f"{each.control}-is"]
             _put(fields, each.key, chosen if is_wanted else "", FieldName)
     return {
-        "fields": fields,
+        "fields": fields | _typed_mappings(form),
         "offer_as": offer_as,
         "accept": accept,
         "samples": samples,
@@ -120,6 +131,16 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
         "include": [name for name, is_wanted in ticks.items() if is_wanted],
         "exclude": [name for name, is_wanted in ticks.items() if not is_wanted],
     }
+
+
+def _typed_mappings(form: Form) -> dict[str, str]:
+    mappings = {}
+    for line in filter(None, (each.strip(' "') for each in form["mappings"].splitlines())):
+        key, _, field = line.rpartition("=")
+        if not (key and re.fullmatch(r"[a-z]\w*", field := field.strip(), re.ASCII)):
+            raise InvalidRequest(f"mappings: {quoted(line)} is not like query=search_query.")
+        mappings[key.strip()] = field
+    return mappings
 
 
 def _sample_input(text: str) -> dict[str, Any]:
@@ -180,13 +201,18 @@ async def review_page(request: WebRequest, id: str) -> View:
     if (draft := review.draft).listing:
         return redirect(request, listing_path(draft.listing))
     operations, rows = operations_of(draft), request.page_of(_OPERATIONS_SHOWN)
+    warnings = [it for it in dict.fromkeys(draft.warnings) if not it.startswith(_DOUBTS_WARNING)]
     return await render_page(
         request,
         "selling/review.html",
         review=review,
         operations=by_name(operations, lambda each: each.place, rows, lambda each: each),
         doubts=sum(each.doubts for each in operations),
-        warnings=[it for it in draft.warnings if not it.startswith(_DOUBTS_WARNING)],
+        warnings=warnings,
+        is_unfolded=any(
+            map(_FOLDED_ADVICE.search, (*warnings, *(it.reason for it in draft.skipped)))
+        ),
+        mappings="\n".join(map("=".join, other_mappings(review).items())),
         field_names=_approved_names(request),
     )
 
@@ -199,18 +225,29 @@ async def manifest_page(request: WebRequest, id: str) -> View:
     return await render_page(request, "selling/review_manifest.html", review=review, text=text)
 
 
+@action(f"{_REVIEW}/manifest", most_bytes=limits.DOCUMENT_BYTES + limits.REQUEST_BYTES)
+async def edit_manifest(request: WebRequest, id: str) -> View:
+    reviews, text = request.market.import_reviews, request.posted.verbatim("manifest")
+    review = await reviews.get(request.caller, id)
+    async with parse_document(request, text.encode(), None, Manifest, InvalidManifest) as manifest:
+        await reviews.edit(request.caller, review, manifest)
+    return redirect(request, f"/sell/import/{id}", _APPLIED)
+
+
 @action(_REVIEW, most_bytes=limits.DOCUMENT_BYTES)
 async def revise(request: WebRequest, id: str) -> View:
     market, caller, publish = request.market, request.caller, "publish" in request.posted
     review = await market.import_reviews.get(caller, id)
     if not (draft := review.draft).listing:
         asked = _revised_request(request.posted, review)
-        draft = await market.import_reviews.revise(caller, review, asked, publish=publish)
+        draft = await market.import_reviews.revise(
+            caller, review, asked, publish=publish, credential=request.posted["credential"]
+        )
     if draft.listing:
         return redirect(request, listing_path(draft.listing), f"{draft.listing} is imported.")
     if publish:
         return redirect_back(request, "The listing has changed. Look it over, then publish it.")
-    return redirect_back(request, "Your changes are applied. Nothing is published yet.")
+    return redirect_back(request, _APPLIED)
 
 
 @action(f"{_REVIEW}/discard")
@@ -233,7 +270,9 @@ def _revised_request(form: Form, review: Review) -> ReviewRequest:
     if tuple(terms["only"]) != review.asked.choices.only:
         terms |= _within_filter(terms, operations_of(review.draft))
     source = {name: form[name] or None for name in ("url", "target")}
-    return replace(review.asked, **source, choices=wire.convert(terms, Choices))
+    client = posted_oauth_client(form)
+    oauth = wire.convert(client, OAuthClient) if client else review.asked.oauth
+    return replace(review.asked, **source, oauth=oauth, choices=wire.convert(terms, Choices))
 
 
 def _within_filter(terms: dict[str, Any], operations: list[ImportedOperation]) -> dict[str, Any]:
@@ -272,6 +311,7 @@ ROUTES = (
     begin_review,
     review_page,
     manifest_page,
+    edit_manifest,
     revise,
     discard,
 )

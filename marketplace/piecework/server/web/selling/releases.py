@@ -1,10 +1,12 @@
-"""A seller's buttons for moving a listing's tasks between its versions."""
+"""A seller's buttons for moving a listing's tasks between its versions, and for trying it."""
 
 from piecework.server.catalog.versions import Version
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back
 from piecework.server.web.routing import action
 from piecework.server.web.selling.listings import LISTING, own_listing_name
+from piecework_schemas.errors import Conflict
+from piecework_schemas.listings import TrialRequest
 from piecework_schemas.releases import CanaryRequest, RetireRequest, VersionChoice
 
 
@@ -38,8 +40,17 @@ async def set_canary(request: WebRequest, name: str) -> View:
     return redirect_back(request, f"A new version takes {share}.")
 
 
+@action(f"{LISTING}/trial")
+async def run_examples(request: WebRequest, name: str) -> View:
+    listing = own_listing_name(request, name)
+    trial = await request.market.trials.run(request.caller, listing, TrialRequest())
+    if not trial.passed:
+        raise Conflict("The examples still do not pass.")
+    return redirect_back(request, "The examples pass.")
+
+
 def _back(request: WebRequest, serving: Version) -> View:
     return redirect_back(request, f"Version {serving.manifest.version} is serving.")
 
 
-ROUTES = (roll_back, promote, retire, set_canary)
+ROUTES = (roll_back, promote, retire, set_canary, run_examples)

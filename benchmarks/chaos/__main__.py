@@ -30,7 +30,7 @@ _COUNT = click.IntRange(0, 1_000)
 @click.option("--plant", is_flag=True, help="Then try the checker on a fault of each kind.")
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep them here.")
 @click.option("--loopback", is_flag=True, help="Leave out the faults that need root.")
-@click.option("--only", default="", help="Deal only the faults with this in their name.")
+@click.option("--only", default="", help="Inject only the faults with this in their name.")
 def main(
     *,
     seed: int,

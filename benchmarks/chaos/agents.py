@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.chaos.deeds import note_deed
+from benchmarks.chaos.actions import note_action
 from benchmarks.chaos.rogue import Rogue
 from benchmarks.chaos.tariff import (
     BASES,
@@ -89,13 +89,13 @@ def _rival(seller: str, home: Path) -> Agent:
     @offer("room.book", outputs=["summary"], effects=["room_booked"], undo="room.release")
     async def book(text: str, context: Context) -> dict[str, str]:
         """Books a room."""
-        note_deed(home, "booked", context.step_id)
+        note_action(home, "booked", context.step_id)
         return {"summary": f"Booked for {text}"}
 
     @offer("room.release", outputs=["message"])
     async def release(text: str, context: Context) -> dict[str, str]:
         """Gives a room back."""
-        note_deed(home, "released", str(context.undoes))
+        note_action(home, "released", str(context.undoes))
         return {"message": f"Released for {text}"}
 
     @offer("room.confirm", outputs=["reply"], requires=["room_booked"])

@@ -10,7 +10,7 @@ from asyncpg import Record
 from benchmarks.chaos import tariff
 from benchmarks.chaos.books import Books, grouped
 from benchmarks.chaos.mix import KINDS, UNATTENDED, right_output
-from benchmarks.chaos.testimony import Order, Sighting, Testimony
+from benchmarks.chaos.observations import Observations, Order, Sighting
 
 Breaches = Iterator[str]
 
@@ -20,8 +20,8 @@ RESUMPTION_SECONDS = 15
 
 
 class Checker:
-    def __init__(self, told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> None:
-        self._told, self._deeds, self._books = told, deeds, books
+    def __init__(self, told: Observations, actions: Mapping[str, set[str]], books: Books) -> None:
+        self._told, self._actions, self._books = told, actions, books
         self._names = {id: name for name, id in told.account_ids.items()}
         self._orders = {order.text: order for order in told.orders}
         self._tasks = {task["id"]: task for task in books.tasks}
@@ -160,8 +160,11 @@ class Checker:
         steps = [step for receipt in self._receipts for step in receipt.steps]
         kept = {step.id for step in steps if step.status == "completed"}
         undone = {step.id for step in steps if step.status == "rolled_back"}
-        flagged, released = {row["id"] for row in self._books.failed_undos}, self._deeds["released"]
-        for step_id in self._deeds["booked"] - kept - released - flagged:
+        flagged, released = (
+            {row["id"] for row in self._books.failed_undos},
+            self._actions["released"],
+        )
+        for step_id in self._actions["booked"] - kept - released - flagged:
             yield f"The booking of {step_id} stands, and nobody was told"
         yield from (f"{id} is shown rolled back, and was not" for id in undone - released)
 

@@ -13,8 +13,8 @@ import aiohttp
 from msgspec.structs import replace
 
 from benchmarks.chaos import pgbouncer
-from benchmarks.chaos.members import Member, new_log, reserve_port
 from benchmarks.chaos.network import Host, Namespaces, Network, plain_environment
+from benchmarks.chaos.processes import Process, new_log, reserve_port
 from benchmarks.chaos.replicas import Replicas
 from piecework.server.embedded.daemon import LOOPBACK, Log, Progress
 from piecework.server.embedded.installer import Cache, cache_directory
@@ -66,12 +66,12 @@ class Cluster:
             topup_minimum=Money.parse("0.01"),
         )
         self.settings = replace(settings, **_TIMERS, **stripe_settings)
-        self.poolers: list[Member] = []
+        self.poolers: list[Process] = []
         self.server_addresses: list[tuple[str, int]] = []
         self.servers = [self._server(number) for number in range(1, SERVERS + 1)]
-        self.hosts: list[Member] = []
+        self.hosts: list[Process] = []
 
-    def url_of(self, server: Member) -> str:
+    def url_of(self, server: Process) -> str:
         return "http://{}:{}".format(*self.server_addresses[self.servers.index(server)])
 
     def add_hosts(self, url: str, sellers_keys: dict[str, str]) -> None:
@@ -80,10 +80,10 @@ class Cluster:
         for number in range(1, HOSTS + 1):
             log, host = self._log(f"agents-{number}"), self.network.add_host()
             command = [sys.executable, "-m", "benchmarks.chaos.agents", str(self.home)]
-            is_ready = _Lines(log, b"All agents serve.").has_new
-            self.hosts.append(self._discarded(Member(log, command, is_ready, host, **options)))
+            is_ready = _StartupLine(log, b"All agents serve.").has_new
+            self.hosts.append(self._discarded(Process(log, command, is_ready, host, **options)))
 
-    def _nats(self, program: Path) -> tuple[list[Member], str]:
+    def _nats(self, program: Path) -> tuple[list[Process], str]:
         hosts = [self.network.add_host() for _ in range(NODES)]
         routes = [f"nats://{host.address}:{reserve_port(self._stack)}" for host in hosts]
         common = [str(program), "--config=nats.conf", "--cluster_name=chaos"]
@@ -93,11 +93,11 @@ class Cluster:
             port, log = reserve_port(self._stack), self._log(f"nats-{number}")
             command = [*common, f"--addr={host.address}", f"--port={port}", f"--cluster={route}"]
             is_ready = partial(_listens, host.address, port)
-            nodes.append(self._discarded(Member(log, command, is_ready, host, cwd=self.home)))
+            nodes.append(self._discarded(Process(log, command, is_ready, host, cwd=self.home)))
             urls.append(f"nats://{host.address}:{port}")
         return nodes, ",".join(urls)
 
-    def _server(self, number: int) -> Member:
+    def _server(self, number: int) -> Process:
         host, port = self.network.add_host(), reserve_port(self._stack)
         self.server_addresses.append((host.address, port))
         command = [str(Path(sys.executable).with_name("piecework")), "serve"]
@@ -105,7 +105,7 @@ class Cluster:
         settings = replace(self.settings, database_url=self._way_to_database(number, host))
         environment = plain_environment() | settings.to_environment()
         log, is_ready = self._log(f"server-{number}"), partial(_is_healthy, host.address, port)
-        return self._discarded(Member(log, command, is_ready, host, env=environment))
+        return self._discarded(Process(log, command, is_ready, host, env=environment))
 
     def _way_to_database(self, number: int, host: Host) -> str:
         """The first server names both hosts, the second the moving address, the third a pooler."""
@@ -119,20 +119,20 @@ class Cluster:
         port, log = reserve_port(self._stack), self._log("pgbouncer")
         pgbouncer.configure(folder, database_url, _POOLER | {"listen_port": port})
         command, environment = pgbouncer.installed()
-        is_ready = _Lines(log, b"process up").has_new
-        member = Member(log, command, is_ready, host, cwd=folder, env=environment)
-        self.poolers.append(self._discarded(member))
+        is_ready = _StartupLine(log, b"process up").has_new
+        process = Process(log, command, is_ready, host, cwd=folder, env=environment)
+        self.poolers.append(self._discarded(process))
         return self.databases.url_at(f"{LOOPBACK}:{port}")
 
-    def _discarded(self, member: Member) -> Member:
-        self._stack.callback(member.discard)
-        return member
+    def _discarded(self, process: Process) -> Process:
+        self._stack.callback(process.discard)
+        return process
 
     def _log(self, name: str) -> Log:
         return new_log(self.home, name, self._stack)
 
 
-class _Lines:
+class _StartupLine:
     """A line that a program writes each time that it has started."""
 
     def __init__(self, log: Log, line: bytes) -> None:

@@ -5,11 +5,11 @@ from random import Random
 
 import aiohttp
 
-from benchmarks.chaos.lines import Line
+from benchmarks.chaos.clients import Client
 from benchmarks.chaos.mix import UNATTENDED, request_for
+from benchmarks.chaos.observations import Observations, Order, Payment
 from benchmarks.chaos.stock import RICH
 from benchmarks.chaos.stripe import Stripe
-from benchmarks.chaos.testimony import Order, Payment, Testimony
 from piecework import AsyncClient
 from piecework.sdk.client import requests
 from piecework.sdk.client.transport import Exchange, send
@@ -32,24 +32,26 @@ class Customers:
         url: str,
         keys: dict[str, str],
         stripe: Stripe,
-        testimony: Testimony,
+        observations: Observations,
         random: Random,
     ) -> None:
         #: How many orders have ended as tasks.
         self.tasks = 0
         self._pool = pool
         self._keys = keys
-        self._lines = {name: Line(pool, url, key, testimony.failures) for name, key in keys.items()}
+        self._clients = {
+            name: Client(pool, url, key, observations.failures) for name, key in keys.items()
+        }
         self._readers = {name: AsyncClient(url, keys[name]) for name in RICH}
-        self._stripes_line = Line(pool, url, None)
+        self._stripes_client = Client(pool, url, None)
         self._stripe = stripe
-        self._testimony = testimony
+        self._observations = observations
         self._random = random
         self._topping_up: set[str] = set()
 
     async def place(self, order: Order) -> None:
         """See an order through to its end."""
-        self._testimony.orders.append(order)
+        self._observations.orders.append(order)
         try:
             async with asyncio.timeout(_ORDER_SECONDS):
                 await self._place(order)
@@ -62,22 +64,24 @@ class Customers:
     async def leave_at(self, url: str, order: Order, wait_seconds: int = 0) -> bool:
         """Offer an order to one server, once. Whatever comes of it, `place` takes it from there."""
         submission = requests.submit(request_for(order), order.text, wait_seconds)
-        line = Line(self._pool, url, self._keys[order.account], self._testimony.failures)
-        if task := await line.attempt(submission):
+        client = Client(self._pool, url, self._keys[order.account], self._observations.failures)
+        if task := await client.attempt(submission):
             order.see(task)
         return bool(order.sightings)
 
     async def read_unattended(self, account: str) -> None:
         """Takes the tasks that were ordered for an account, which all extend a text, as orders."""
-        line = self._lines[account]
+        client = self._clients[account]
 
         async def read(task_id: str) -> None:
-            task = await line.complete(requests.wait(task_id, reached=True))
+            task = await client.complete(requests.wait(task_id, reached=True))
             text = str(task.output.get("text", task_id)).removesuffix(".")
-            self._testimony.orders.append(order := Order(UNATTENDED, account, text, is_calm=False))
+            self._observations.orders.append(
+                order := Order(UNATTENDED, account, text, is_calm=False)
+            )
             order.label = order.see(task).metadata.get(SCHEDULE_LABEL)
 
-        listed = await line.every("/v1/tasks")
+        listed = await client.every("/v1/tasks")
         for start in range(0, len(listed), _READS_AT_ONCE):
             await asyncio.gather(*(read(t["id"]) for t in listed[start : start + _READS_AT_ONCE]))
 
@@ -135,19 +139,19 @@ class Customers:
                 order.streamed += event.text or ""
             elif event.type == "reset":
                 order.streamed = ""
-                self._testimony.resets += 1
+                self._observations.resets += 1
         return task
 
     async def _ask(self, order: Order, exchange: Exchange[Task]) -> Task:
-        return order.see(await self._lines[order.account].complete(exchange))
+        return order.see(await self._clients[order.account].complete(exchange))
 
     async def _top_up(self, order: Order) -> None:
         if order.account in self._topping_up:
             return
         self._topping_up.add(order.account)
         try:
-            line = self._lines[order.account]
-            topup = await line.post("/v1/topups", {"amount": _TOPUP}, order.text)
+            client = self._clients[order.account]
+            topup = await client.post("/v1/topups", {"amount": _TOPUP}, order.text)
             await self._pay(topup["id"], order.account)
         finally:
             self._topping_up.discard(order.account)
@@ -155,7 +159,7 @@ class Customers:
     async def _pay(self, topup_id: str, account: str) -> None:
         """Each of its events comes twice, in any order, two at a time."""
         amount, webhooks = self._stripe.pay(topup_id)
-        self._testimony.payments.append(Payment(topup_id, account, amount))
+        self._observations.payments.append(Payment(topup_id, account, amount))
         webhooks = self._random.sample(webhooks * 2, 2 * len(webhooks))
         for pair in (webhooks[:2], webhooks[2:]):
-            await asyncio.gather(*(self._stripes_line.complete(send(each)) for each in pair))
+            await asyncio.gather(*(self._stripes_client.complete(send(each)) for each in pair))

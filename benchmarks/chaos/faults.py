@@ -1,4 +1,4 @@
-"""The faults of a run, and how each is dealt and healed."""
+"""The faults of a run, and how each is injected and healed."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -8,8 +8,8 @@ from random import Random
 from typing import NamedTuple, cast
 
 from benchmarks.chaos.cluster import LEASE_SECONDS, Cluster
-from benchmarks.chaos.members import Member, comes_true
 from benchmarks.chaos.network import Host, Namespaces
+from benchmarks.chaos.processes import Process, comes_true
 
 SERVER, AGENTS, NODE, POOLER = "a server", "agents", "a NATS node", "PgBouncer"
 DATABASE = "PostgreSQL"
@@ -24,18 +24,18 @@ _WAL_SEGMENTS = 30
 
 @dataclass(frozen=True)
 class Fault:
-    """Each blow returns once its victim works again."""
+    """Each method injects one, and returns once its victim works again."""
 
     kind: "Kind"
     cluster: Cluster
-    #: None for PostgreSQL, whose primary is known only when the fault is dealt.
-    target: Member | None
+    #: None for PostgreSQL, whose primary is known only when the fault is injected.
+    target: Process | None
     seconds: float = 0
     death_seconds: float = 0
 
     @property
-    def victim(self) -> Member:
-        return self.target or self.cluster.databases.primary.member
+    def victim(self) -> Process:
+        return self.target or self.cluster.databases.primary.process
 
     async def restart(self, _: "Timer") -> None:
         await self.victim.stop()
@@ -84,7 +84,7 @@ class Fault:
 
     async def fail_over_ahead(self, timer: "Timer") -> None:
         """The primary shows commits that its replica lacks, and stays up after the promotion."""
-        replica = self.cluster.databases.replica.member
+        replica = self.cluster.databases.replica.process
         await replica.kill()
         await asyncio.sleep(_EXPOSURE_SECONDS / 3)
         await self.kill(timer)
@@ -112,13 +112,13 @@ class Fault:
         primary = self.cluster.databases.primary
 
         async def is_settled() -> bool:
-            return not primary.member.is_alive or await primary.says()
+            return not primary.process.is_alive or await primary.says()
 
         await asyncio.sleep(max(self.seconds, 2 * _EXPOSURE_SECONDS))
         primary.disk.make_room()
         await comes_true(is_settled)
-        if not primary.member.is_alive:
-            await primary.member.start()
+        if not primary.process.is_alive:
+            await primary.process.start()
         await timer(ROOM)
 
     async def _promote(self, timer: "Timer") -> None:
@@ -145,15 +145,15 @@ Timer = Callable[[str], Awaitable[None]]
 class Kind(NamedTuple):
     name: str
     part: str
-    blow: Callable[[Fault, Timer], Awaitable[None]]
+    inject: Callable[[Fault, Timer], Awaitable[None]]
 
 
 RESTART = Kind("rolling restart", SERVER, Fault.restart)
 #: These need no rights.
 SIGNALS = [
-    Kind(f"{signal} of {part}", part, blow)
+    Kind(f"{signal} of {part}", part, inject)
     for part in (SERVER, AGENTS, NODE, DATABASE)
-    for signal, blow in (("SIGKILL", Fault.kill), ("SIGSTOP", Fault.pause))
+    for signal, inject in (("SIGKILL", Fault.kill), ("SIGSTOP", Fault.pause))
 ]
 ON_LOOPBACK = [
     *SIGNALS,
@@ -185,7 +185,7 @@ def seeded_faults(
     cluster: Cluster, kinds: Sequence[Kind], count: int, random: Random
 ) -> Iterator[Fault]:
     """In rounds. The first has every kind once, and its faults all outlast a lease."""
-    targets: dict[str, Sequence[Member | None]] = {
+    targets: dict[str, Sequence[Process | None]] = {
         SERVER: cluster.servers,
         AGENTS: cluster.hosts,
         NODE: cluster.nodes,
@@ -193,10 +193,10 @@ def seeded_faults(
         DATABASE: [None],
     }
     later = [kind for kind in kinds for _ in range(_TIMES_A_ROUND[kind.part])]
-    undealt = random.sample(kinds, len(kinds))
+    remaining = random.sample(kinds, len(kinds))
     for number in range(count):
-        undealt = undealt or random.sample(later, len(later))
+        remaining = remaining or random.sample(later, len(later))
         (seconds,) = random.choices([*_LENGTHS_SECONDS], [*_LENGTHS_SECONDS.values()])
         seconds = seconds if number >= len(kinds) else LEASE_SECONDS + 1.5
-        target = random.choice(targets[(kind := undealt.pop()).part])
+        target = random.choice(targets[(kind := remaining.pop()).part])
         yield Fault(kind, cluster, target, seconds, random.uniform(0, _DEATH_SECONDS))

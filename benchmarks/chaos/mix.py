@@ -5,9 +5,9 @@ from itertools import count, cycle
 from random import Random
 from typing import Any, NamedTuple
 
+from benchmarks.chaos.observations import Order, SeenStep
 from benchmarks.chaos.stock import LABELLER, POOR, RICH, SUBSCRIBERS
 from benchmarks.chaos.tariff import FREE_CALLS, ROGUE, STEADY
-from benchmarks.chaos.testimony import Order, SeenStep
 from piecework_schemas import wire
 from piecework_schemas.requests import TaskRequest
 

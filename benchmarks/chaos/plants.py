@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from benchmarks.chaos.books import Books, read_again
 from benchmarks.chaos.checker import INVARIANTS, RESUMPTION_SECONDS, Checker
 from benchmarks.chaos.mix import UNATTENDED
-from benchmarks.chaos.testimony import Order, Resumption, Testimony
+from benchmarks.chaos.observations import Observations, Order, Resumption
 
 if TYPE_CHECKING:
     from benchmarks.chaos.books import Connection
@@ -84,16 +84,16 @@ _IN_THE_BOOKS = {
 
 
 async def plant_each(
-    connection: "Connection", told: Testimony, deeds: Mapping[str, set[str]], books: Books
+    connection: "Connection", told: Observations, actions: Mapping[str, set[str]], books: Books
 ) -> dict[str, bool]:
     """For each invariant, whether it finds a breach more once its fault has been planted."""
-    sound, caught = Checker(told, deeds, books), {}
-    booked = {"booked": deeds["booked"] | {"planted"}, "released": deeds["released"]}
+    sound, caught = Checker(told, actions, books), {}
+    booked = {"booked": actions["booked"] | {"planted"}, "released": actions["released"]}
     refused = Order("waited", "planted", "planted", is_calm=True, errors=["no_agent_available"])
     doubled = [replace(o, streamed=2 * o.streamed) for o in told.orders if o.streamed]
     unattended = [order for order in told.orders if order.kind == UNATTENDED]
     late = Resumption("planted", "planted", RESUMPTION_SECONDS + 1)
-    testimonies = {
+    planted_observations = {
         "a rolling restart fails nothing": replace(told, orders=[refused]),
         "streams add up": replace(told, orders=doubled),
         "rows once each, within the cap": replace(told, orders=[*unattended, *unattended]),
@@ -103,9 +103,9 @@ async def plant_each(
     }
     for name, find in INVARIANTS.items():
         if name in _IN_THE_BOOKS:
-            planted = Checker(told, deeds, await _plant(connection, books, *_IN_THE_BOOKS[name]))
+            planted = Checker(told, actions, await _plant(connection, books, *_IN_THE_BOOKS[name]))
         else:
-            planted = Checker(testimonies.get(name, told), booked, books)
+            planted = Checker(planted_observations.get(name, told), booked, books)
         caught[name] = bool(set(find(planted)) - set(find(sound)))
     return caught
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from random import Random
 from typing import NoReturn
 
-from benchmarks.chaos.lines import Line
+from benchmarks.chaos.clients import Client
+from benchmarks.chaos.observations import Observations
 from benchmarks.chaos.tariff import BROKEN_VERSION, RELEASER, SOUND_VERSIONS
-from benchmarks.chaos.testimony import Testimony
 from piecework_schemas.errors import PieceworkError
 
 LISTING = f"/v1/agents/{RELEASER}/agent"
@@ -15,9 +15,9 @@ _PAUSE_SECONDS = 2
 
 
 class Releaser:
-    def __init__(self, line: Line, testimony: Testimony, random: Random) -> None:
-        self._line = line
-        self._testimony = testimony
+    def __init__(self, client: Client, observations: Observations, random: Random) -> None:
+        self._client = client
+        self._observations = observations
         self._random = random
 
     async def keep_releasing(self, *, is_calm: bool) -> NoReturn:
@@ -30,7 +30,7 @@ class Releaser:
         """Whether it was acknowledged."""
         way = "promote" if version == SOUND_VERSIONS[-1] else "rollback"
         with suppress(PieceworkError):
-            await self._line.post(f"{LISTING}/{way}", {"version": version})
-            self._testimony.releases.append(version)
+            await self._client.post(f"{LISTING}/{way}", {"version": version})
+            self._observations.releases.append(version)
             return True
         return False

@@ -9,8 +9,8 @@ from typing import Any
 
 import asyncpg
 
-from benchmarks.chaos.members import Member, comes_true, new_log, reserve_port
 from benchmarks.chaos.network import Host, Namespaces, Network, RunFailed, run
+from benchmarks.chaos.processes import Process, comes_true, new_log, reserve_port
 from piecework.server.embedded import postgres
 
 #: Frequent checkpoints keep each recovery short, and pg_rewind needs the WAL since the last.
@@ -64,7 +64,7 @@ class Node:
         self.host = host
         self.address = f"{host.address}:{port}"
         self.url = f"postgresql://{login}@{self.address}/{postgres.DATABASE}"
-        self.member: Member
+        self.process: Process
         self.disk: Disk
 
     async def ask(self, *statements: str) -> Any:
@@ -118,8 +118,8 @@ class Replicas:
         for node, disk in zip(nodes, disks, strict=False):
             node.disk = disk
         for node, other in (nodes, nodes[::-1]):
-            node.member = self._member(node, other)
-            stack.callback(node.member.close)
+            node.process = self._process(node, other)
+            stack.callback(node.process.close)
         self.url = self.url_at(f"{self.primary.address},{self.replica.address}")
 
     def url_at(self, address: str) -> str:
@@ -127,7 +127,7 @@ class Replicas:
 
     async def start(self) -> None:
         self._move_address()
-        await self.primary.member.start()
+        await self.primary.process.start()
         source = f"--dbname={self.primary.url}"
         await self.replica.run("pg_basebackup", source, "--checkpoint=fast", "--no-sync")
         await self._follow()
@@ -144,8 +144,8 @@ class Replicas:
 
     async def rejoin(self) -> None:
         """The former primary comes back read-only, as the replica."""
-        if self.replica.member.is_alive:
-            await self.replica.member.kill()
+        if self.replica.process.is_alive:
+            await self.replica.process.kill()
         await self.replica.run("pg_rewind", f"--source-server={self.primary.url}", "--no-sync")
         await self._follow()
 
@@ -154,7 +154,7 @@ class Replicas:
 
     async def _follow(self) -> None:
         (self.replica.data.directory / "standby.signal").touch(0o644)
-        await self.replica.member.start()
+        await self.replica.process.start()
         await self._await_replication("replay_lsn >= '{}'")
         await self.primary.wait_for("*")
         await self.await_replica()
@@ -179,9 +179,9 @@ class Replicas:
         second.directory.mkdir(0o700)
         second.take_from_root()
 
-    def _member(self, node: Node, other: Node) -> Member:
+    def _process(self, node: Node, other: Node) -> Process:
         address, _, port = node.address.partition(":")
         command = [str(node.data.programs / "postgres"), f"--port={port}"]
         command += [f"--listen_addresses={'0.0.0.0' if node.host.keeper else address}"]  # noqa: S104
         command += [f"--primary_conninfo={other.url}?connect_timeout=2"]
-        return Member(node.data.log, command, node.says, node.host, **node.data.process_options())
+        return Process(node.data.log, command, node.says, node.host, **node.data.process_options())

@@ -7,8 +7,8 @@ from statistics import median
 
 from benchmarks.chaos.books import Books
 from benchmarks.chaos.faults import PROMOTION, SERVER
-from benchmarks.chaos.rogue import VICES
-from benchmarks.chaos.testimony import Resumption, Testimony
+from benchmarks.chaos.observations import Observations, Resumption
+from benchmarks.chaos.rogue import MISBEHAVIOURS
 
 Counts = dict[str, Counter[str]]
 
@@ -28,7 +28,7 @@ _ALWAYS = {
         "scheduled tasks",
     ),
 }
-_UNDER_FAULTS = {"Agents": VICES}
+_UNDER_FAULTS = {"Agents": MISBEHAVIOURS}
 
 _FULL_DISK = "naming a full disk"
 
@@ -42,7 +42,7 @@ class Report:
     #: By invariant, whether its planted fault was caught.
     caught: dict[str, bool] = field(default_factory=dict)
     resumptions: list[Resumption] = field(default_factory=list)
-    #: The kinds of fault that the run could not deal.
+    #: The kinds of fault that the run could not inject.
     left_out: list[str] = field(default_factory=list)
 
     @property
@@ -88,7 +88,7 @@ class Report:
         yield f"\n{verdict}: {tasks:,} tasks, {faults:,} faults."
 
 
-def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Counts:
+def count(told: Observations, actions: Mapping[str, set[str]], books: Books) -> Counts:
     interrupted = {each["task_id"] for each in books.attempts if each["outcome"] == "interrupted"}
     steps = [step for order in told.orders if order.receipt for step in order.receipt.steps]
     free_calls = sum(step.is_free and step.status == "completed" for step in steps)
@@ -121,7 +121,7 @@ def count(told: Testimony, deeds: Mapping[str, set[str]], books: Books) -> Count
         "Refusals": Counter(error for order in told.orders for error in order.errors),
         "Tasks": Counter(task["status"] for task in books.ordered_tasks),
         "Attempts": Counter(attempt["outcome"] for attempt in books.attempts),
-        "Agents": Counter({deed: len(steps) for deed, steps in deeds.items() if steps}),
+        "Agents": Counter({action: len(steps) for action, steps in actions.items() if steps}),
         "Money": Counter(money),
         "Work": Counter(work),
         "Recovery": Counter(recovery),

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from nats.aio.msg import Msg
 
-from benchmarks.chaos.deeds import note_deed
+from benchmarks.chaos.actions import note_action
 from benchmarks.chaos.tariff import ROGUE, price_of
 from piecework.sdk.agent.http_clients import InstanceClient
 from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 
-VICES = ("wrong", "late", "twice", "oversized", "rubbish")
+MISBEHAVIOURS = ("wrong", "late", "twice", "oversized", "rubbish")
 _TIMEOUT_SECONDS = 1
 _BEAT_SECONDS = 1
 _RUBBISH = (
@@ -80,21 +80,21 @@ class Rogue:
 
     async def _answer(self, message: Msg) -> None:
         assignment = json.loads(message.data)
-        vice, number, *_ = words = assignment["input"]["text"].split()
+        misbehaviour, number, *_ = words = assignment["input"]["text"].split()
         body = _result(len(words))
-        if vice == "late":
+        if misbehaviour == "late":
             await asyncio.sleep(_TIMEOUT_SECONDS * 1.2)
-        elif vice == "twice":
+        elif misbehaviour == "twice":
             await self._link.send(message.reply, body)
-        elif vice == "oversized":
+        elif misbehaviour == "oversized":
             body = _result(0) + b" " * limits.RESULT_BYTES
-        elif vice == "wrong":
+        elif misbehaviour == "wrong":
             body = _result(len(words) + 1)
-        elif vice == "rubbish":
+        elif misbehaviour == "rubbish":
             body = _RUBBISH[int(number) % len(_RUBBISH)]
         await self._link.send(message.reply, body)
-        if vice in VICES:
-            note_deed(self._home, vice, assignment["step_id"])
+        if misbehaviour in MISBEHAVIOURS:
+            note_action(self._home, misbehaviour, assignment["step_id"])
 
 
 def _result(count: int) -> bytes:

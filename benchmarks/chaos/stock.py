@@ -12,10 +12,10 @@ import aiohttp
 
 from benchmarks.chaos import rogue
 from benchmarks.chaos.agents import honest_agents
-from benchmarks.chaos.lines import Line
+from benchmarks.chaos.clients import Client
+from benchmarks.chaos.observations import Observations, Subscription
 from benchmarks.chaos.scheduler import create_schedules
 from benchmarks.chaos.tariff import BASES, LABEL_BUDGET, PLAN, ROGUE, STEADY
-from benchmarks.chaos.testimony import Subscription, Testimony
 from piecework.server.clock import Clock
 from piecework.server.embedded.daemon import LOOPBACK
 from piecework.server.main import listen, serving, url_of
@@ -59,57 +59,60 @@ class _LastMonth(Clock):
 
 class Stock:
     def __init__(
-        self, pool: aiohttp.ClientSession, testimony: Testimony, guests: list[str]
+        self, pool: aiohttp.ClientSession, observations: Observations, guests: list[str]
     ) -> None:
         #: By account name.
         self.keys: dict[str, str] = {}
         self._credits = _CREDITS | dict.fromkeys(guests, _PLENTY)
         self._pool = pool
-        self._testimony = testimony
+        self._observations = observations
         self._clock = _LastMonth()
         self._url = ""
 
-    async def lay_in(self, settings: Settings, renewal_seconds: float) -> None:
+    async def create(self, settings: Settings, renewal_seconds: float) -> None:
         """The renewals fall due one after another, over `renewal_seconds` from now."""
         with listen(LOOPBACK, 0) as listener:
             self._url = url_of(listener)
             async with serving(settings, listener, self._clock):
-                await self._open_accounts(Line(self._pool, self._url, settings.operator_key))
+                await self._open_accounts(Client(self._pool, self._url, settings.operator_key))
                 plan_id = await self._publish(Path(settings.home))
-                await create_schedules(self._line(SCHEDULER), self._testimony, _SCHEDULES)
+                await create_schedules(self._client(SCHEDULER), self._observations, _SCHEDULES)
                 for number, name in enumerate((_LAPSING, *SUBSCRIBERS)):
                     self._clock.seconds = renewal_seconds * number / len(SUBSCRIBERS)
                     await self._subscribe(name, plan_id)
 
-    async def _open_accounts(self, operator: Line) -> None:
+    async def _open_accounts(self, operator: Client) -> None:
         for name in (*BASES, *self._credits):
             account = await operator.post("/v1/accounts", {"name": name})
-            self.keys[name], self._testimony.account_ids[name] = account["api_key"], account["id"]
+            self.keys[name], self._observations.account_ids[name] = (
+                account["api_key"],
+                account["id"],
+            )
         for name, amount in self._credits.items():
             credit = {"amount": str(Money(amount)), "reason": "For the run"}
             await operator.post(f"/v1/accounts/{name}/credits", credit)
-        self._testimony.credits = self._credits
+        self._observations.credits = self._credits
         budget = {"key": "team", "amount": str(Money(LABEL_BUDGET)), "period": "total"}
-        await self._line(LABELLER).put("/v1/budgets", budget)
+        await self._client(LABELLER).put("/v1/budgets", budget)
 
     async def _publish(self, home: Path) -> str:
         """Returns the id of the plan."""
         for seller, agent in honest_agents(home):
-            await self._line(seller).post("/v1/agents", wire.to_plain(agent.manifest()))
-        await self._line(ROGUE).post("/v1/agents", rogue.MANIFEST)
+            await self._client(seller).post("/v1/agents", wire.to_plain(agent.manifest()))
+        await self._client(ROGUE).post("/v1/agents", rogue.MANIFEST)
         plan = {
             "agent": f"{STEADY}/agent",
             "name": "Monthly",
             "price": str(Money(PLAN.price)),
             "included_calls": PLAN.included_calls,
         }
-        return str((await self._line(STEADY).post("/v1/plans", plan))["id"])
+        return str((await self._client(STEADY).post("/v1/plans", plan))["id"])
 
     async def _subscribe(self, name: str, plan_id: str) -> None:
-        bought = await self._line(name).post("/v1/subscriptions", {"plan": plan_id})
+        bought = await self._client(name).post("/v1/subscriptions", {"plan": plan_id})
         due_at = datetime.fromisoformat(bought["renews_at"]) - _RENEWED_AHEAD
         subscription = Subscription(bought["id"], name, due_at, can_pay=name != _LAPSING)
-        self._testimony.subscriptions.append(subscription)
+        self._observations.subscriptions.append(subscription)
 
-    def _line(self, name: str) -> Line:
-        return Line(self._pool, self._url, self.keys[name])
+    def _client(self, name: str) -> Client:
+        return Client(self._pool, self._url, self.keys[name])

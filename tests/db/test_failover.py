@@ -70,24 +70,24 @@ async def test_a_server_waits_for_its_database_and_follows_a_failover(databases,
 
     # The second order reaches the primary alone, which shows it once it has restarted.
     old, replica = databases.primary, databases.replica
-    await replica.member.kill()
+    await replica.process.kill()
     ordering = asyncio.create_task(customer.order(key="second", wait=0))
     await eventually(lambda: old.ask(WAITING.format("open_tasks")))
-    await old.member.kill()
-    await old.member.start()
+    await old.process.kill()
+    await old.process.start()
     assert await old.ask("SELECT true FROM tasks WHERE idempotency_key = 'second'")
     answers = await asyncio.gather(ordering, customer.get("/v1/tasks"))
     assert [answer.status_code for answer in answers] == [503, 503]
 
-    old.member.pause()
-    await replica.member.start()
+    old.process.pause()
+    await replica.process.start()
     await databases.promote()
     await eventually(server.is_healthy)
     assert await customer.task(key="first") == acknowledged
     assert (await customer.task(key="second"))["status"] == "completed"
     assert (await customer.balance())["available"] == "0.800000"
 
-    old.member.resume()
+    old.process.resume()
     await databases.rejoin()
     assert (await customer.task())["status"] == "completed"
     await refuses_to_report_a_commit_without_its_replica(databases)
@@ -103,7 +103,7 @@ async def refuses_to_report_a_commit_without_its_replica(databases):
     node, database = databases.primary, Database(databases.url)
     await node.ask("CREATE TABLE words (word text)")
     connections = {"abandoned": await database.connect(), "cancelled": await database.connect()}
-    databases.replica.member.pause()
+    databases.replica.process.pause()
     commits = {
         word: asyncio.create_task(connection.execute(f"INSERT INTO words VALUES ('{word}')"))
         for word, connection in connections.items()
@@ -116,7 +116,7 @@ async def refuses_to_report_a_commit_without_its_replica(databases):
     assert is_outage((await asyncio.gather(*commits.values(), return_exceptions=True))[1])
     is_shown = "SELECT true FROM words WHERE word = 'abandoned'"
     assert not await node.ask(is_shown)
-    databases.replica.member.resume()
+    databases.replica.process.resume()
     await eventually(lambda: node.ask(is_shown))
 
 

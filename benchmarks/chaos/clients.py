@@ -17,8 +17,8 @@ T = TypeVar("T")
 _PAGE_ITEMS = 100
 
 
-class Line:
-    """One key's way to one address. `pool` owns the connections."""
+class Client:
+    """An API client for one key and one address. `pool` owns the connections."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 150
 _LOOK_SECONDS = 0.1
 
 
-class Member:
+class Process:
     """One program, through all its restarts. It does not outlive the run, however that ends."""
 
     def __init__(
@@ -34,25 +34,25 @@ class Member:
         self.crashes = 0
         self._command, self._options = host.launch(command, options)
         self._is_ready = is_ready
-        self._tether = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = ExitStack()
+        self._child: subprocess.Popen[bytes] | None = None
         self._paused: list[int] = []
 
     @property
     def is_alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return self._child is not None and self._child.poll() is None
 
     @property
     def has_crashed(self) -> bool:
         """It ended, and not by `kill`."""
-        return self._process is not None and self._process.poll() not in (None, -signal.SIGKILL)
+        return self._child is not None and self._child.poll() not in (None, -signal.SIGKILL)
 
     async def start(self) -> None:
         async def is_settled() -> bool:
             return not self.is_alive or await self._is_ready()
 
-        self._tether.close()
-        self._process = self._tether.enter_context(
+        self._cleanup.close()
+        self._child = self._cleanup.enter_context(
             child_process(self._command, self.log, **self._options)
         )
         if not (await comes_true(is_settled) and self.is_alive):
@@ -67,13 +67,13 @@ class Member:
                 await self.start()
 
     def pause(self) -> None:
-        if not (self._process and self.is_alive):
+        if not (self._child and self.is_alive):
             raise RunFailed(f"{self.name} ended by itself. {self.log.ending()}")
         # A parent that is stopped reaps no child, so their ids cannot pass to strangers.
-        self._paused = [self._process.pid]
+        self._paused = [self._child.pid]
         _signal(self._paused, signal.SIGSTOP)
-        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        self._paused += _children_of(self._process.pid)
+        os.waitid(os.P_PID, self._child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._paused += _children_of(self._child.pid)
         _signal(self._paused, signal.SIGSTOP)
 
     def resume(self) -> None:
@@ -88,20 +88,20 @@ class Member:
 
     async def stop(self) -> None:
         """Let it end in order."""
-        if process := self._process:
-            process.terminate()
-            await self._await_end([process.pid])
-            if process.returncode:
+        if child := self._child:
+            child.terminate()
+            await self._await_end([child.pid])
+            if child.returncode:
                 raise RunFailed(f"{self.name} ended with an error. {self.log.ending()}")
 
     def close(self) -> None:
         self.resume()
-        self._tether.close()
+        self._cleanup.close()
 
     def discard(self) -> None:
         """End one that has nothing to tidy."""
-        if self._process:
-            self._process.kill()
+        if self._child:
+            self._child.kill()
         self.close()
 
     async def _await_end(self, pids: list[int]) -> None:
@@ -110,7 +110,7 @@ class Member:
 
         if not await comes_true(has_ended):
             raise RunFailed(f"{self.name} did not end. {self.log.ending()}")
-        self._tether.close()
+        self._cleanup.close()
 
 
 async def comes_true(
@@ -130,11 +130,11 @@ def new_log(home: Path, name: str, stack: ExitStack) -> Log:
 
 
 def reserve_port(stack: ExitStack) -> int:
-    """A port that the system gives to no other program, even while its member is dead."""
-    keeper = stack.enter_context(socket.socket())
-    keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    keeper.bind((LOOPBACK, 0))
-    return int(keeper.getsockname()[1])
+    """A port that the system gives to no other program, even while its process is dead."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((LOOPBACK, 0))
+    return int(holder.getsockname()[1])
 
 
 def _signal(pids: list[int], number: signal.Signals) -> None:

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from benchmarks.chaos.actions import read_actions
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.customers import Customers
-from benchmarks.chaos.deeds import read_deeds
 from benchmarks.chaos.faults import DATABASE, POOLER, SERVER, Fault
-from benchmarks.chaos.members import Member, comes_true
 from benchmarks.chaos.mix import Mix
 from benchmarks.chaos.network import RunFailed
-from benchmarks.chaos.rogue import VICES
+from benchmarks.chaos.observations import Order, Resumption
+from benchmarks.chaos.processes import Process, comes_true
+from benchmarks.chaos.rogue import MISBEHAVIOURS
 from benchmarks.chaos.stock import TIMERS
-from benchmarks.chaos.testimony import Order, Resumption
 from piecework_schemas.errors import NoAgentAvailable, PieceworkError
 
 #: A client rests this long after a refusal, and between orders while the faults lag behind.
@@ -24,14 +24,14 @@ _REST_SECONDS = 1
 _STALL_SECONDS = 300
 _REPORTS = 20
 _FAULTS_AT_ONCE = 3
-#: In faults: how far the dealing may pass over one that must wait, and the load may run ahead.
+#: In faults: how far injection may pass over one that must wait, and the load may run ahead.
 _LOOKAHEAD = 12
 _MOST_HELD_UP = 600
 _RESUMPTION_SECONDS = 60
 _STRANDING_SECONDS = 3
 
 
-class Storm:
+class Load:
     """It lasts until it has had both its tasks and its faults."""
 
     def __init__(
@@ -41,10 +41,10 @@ class Storm:
         mix: Mix,
         report: Callable[[str], None],
     ) -> None:
-        self.dealt: Counter[str] = Counter()
+        self.injected: Counter[str] = Counter()
         self.resumptions: list[Resumption] = []
         #: By server, how many faults it has had.
-        self._blows: Counter[Member] = Counter()
+        self._hits: Counter[Process] = Counter()
         self._cluster = cluster
         self._customers = customers
         self._mix = mix
@@ -54,18 +54,18 @@ class Storm:
         self._rest_from = 0
         self._is_over = False
 
-    async def rage(self, tasks: int, faults: Sequence[Fault], clients: int) -> None:
-        for vice in () if self._mix.is_calm else VICES:
-            await self._provoke(vice)
+    async def run(self, tasks: int, faults: Sequence[Fault], clients: int) -> None:
+        for misbehaviour in () if self._mix.is_calm else MISBEHAVIOURS:
+            await self._provoke(misbehaviour)
         before, orders = self._customers.tasks, self._mix.orders()
-        undealt, tasks_a_fault = list(faults), tasks / (len(faults) + 1)
+        remaining, tasks_a_fault = list(faults), tasks / (len(faults) + 1)
         async with asyncio.TaskGroup() as group:
             for _ in range(clients):
                 group.create_task(self._keep_ordering(orders, group))
             for number in range(1, len(faults) + 1):
                 self._rest_from = before + min(tasks, round(tasks_a_fault * (number + _LOOKAHEAD)))
                 await self._await_tasks(before + round(tasks_a_fault * number))
-                await self._begin_next(undealt, group)
+                await self._begin_next(remaining, group)
                 if number % max(1, len(faults) // _REPORTS) == 0:
                     self._report(f"{self._customers.tasks:,} tasks; fault {number}")
             await self._await(lambda: not self._open, "a fault to heal")
@@ -74,14 +74,16 @@ class Storm:
             await self._await_tasks(self._rest_from)
             self._is_over = True
 
-    async def _provoke(self, vice: str) -> None:
+    async def _provoke(self, misbehaviour: str) -> None:
         """Once before any fault, so that even the shortest run has it."""
 
         async def is_taken() -> bool:
-            await self._customers.place(order := self._mix.order(vice))
+            await self._customers.place(order := self._mix.order(misbehaviour))
             # The router, and not the order, decides whether the rogue is asked to agree.
             return bool(
-                read_deeds(self._cluster.home)[vice] if vice == "wrong" else order.sightings
+                read_actions(self._cluster.home)[misbehaviour]
+                if misbehaviour == "wrong"
+                else order.sightings
             )
 
         await comes_true(is_taken)
@@ -99,26 +101,26 @@ class Storm:
             if order.errors or self._customers.tasks >= self._rest_from:
                 await asyncio.sleep(_REST_SECONDS)
 
-    async def _begin_next(self, undealt: list[Fault], group: asyncio.TaskGroup) -> None:
+    async def _begin_next(self, remaining: list[Fault], group: asyncio.TaskGroup) -> None:
         """The first of the next few whose victim is free."""
-        await self._await(lambda: any(map(self._has_room_for, undealt[:_LOOKAHEAD])), "a healing")
-        undealt.remove(fault := next(filter(self._has_room_for, undealt)))
+        await self._await(lambda: any(map(self._has_room_for, remaining[:_LOOKAHEAD])), "a healing")
+        remaining.remove(fault := next(filter(self._has_room_for, remaining)))
         self._open.append(fault)
-        self._blows.update(self._servers_hit_by(fault))
-        group.create_task(self._deal(fault, group))
+        self._hits.update(self._servers_hit_by(fault))
+        group.create_task(self._inject(fault, group))
 
-    async def _deal(self, fault: Fault, group: asyncio.TaskGroup) -> None:
+    async def _inject(self, fault: Fault, group: asyncio.TaskGroup) -> None:
         if fault.kind.part == SERVER:
-            # However light the load, a server is not struck empty-handed.
+            # However light the load, a server has a task when its fault comes.
             order = self._mix.order("stranded")
             with suppress(PieceworkError, TimeoutError):
                 async with asyncio.timeout(_STRANDING_SECONDS):
                     await self._customers.leave_at(self._cluster.url_of(fault.victim), order, 1)
             group.create_task(self._customers.place(order))
-        await fault.kind.blow(fault, partial(self._time_resumption, group))
+        await fault.kind.inject(fault, partial(self._time_resumption, group))
         if fault.kind.part == DATABASE:
             await self._cluster.databases.await_replica()
-        self.dealt[fault.kind.name] += 1
+        self.injected[fault.kind.name] += 1
         self._open.remove(fault)
 
     def _has_room_for(self, fault: Fault) -> bool:
@@ -126,7 +128,7 @@ class Storm:
         is_crowded = len(self._open) >= (1 if self._mix.is_calm else _FAULTS_AT_ONCE)
         return not is_crowded and all(other.target is not fault.target for other in self._open)
 
-    def _servers_hit_by(self, fault: Fault) -> list[Member]:
+    def _servers_hit_by(self, fault: Fault) -> list[Process]:
         servers = self._cluster.servers if fault.kind.part in (SERVER, POOLER) else []
         host = fault.victim.host
         return [
@@ -139,18 +141,18 @@ class Storm:
         spared = [server for server in self._cluster.servers if server not in struck]
         await asyncio.gather(*(self._time_at(server, event, group) for server in spared))
 
-    async def _time_at(self, server: Member, event: str, group: asyncio.TaskGroup) -> None:
-        began_at, blows, order = time.monotonic(), self._blows[server], self._mix.order("timed")
+    async def _time_at(self, server: Process, event: str, group: asyncio.TaskGroup) -> None:
+        began_at, hits, order = time.monotonic(), self._hits[server], self._mix.order("timed")
         order.account = TIMERS[self._cluster.servers.index(server)]
 
         async def is_decided() -> bool:
             url = self._cluster.url_of(server)
-            return self._blows[server] > blows or await self._customers.leave_at(url, order)
+            return self._hits[server] > hits or await self._customers.leave_at(url, order)
 
         # A server that hears no agents refuses orders, whatever the state of its database.
         with suppress(NoAgentAvailable):
             await comes_true(is_decided, _RESUMPTION_SECONDS)
-            if self._blows[server] == blows:
+            if self._hits[server] == hits:
                 self.resumptions.append(Resumption(event, server.name, time.monotonic() - began_at))
         group.create_task(self._customers.place(order))
 

@@ -105,7 +105,7 @@ class Resumption(NamedTuple):
 
 
 @dataclass
-class Testimony:
+class Observations:
     #: By name.
     account_ids: dict[str, str] = field(default_factory=dict)
     credits: dict[str, int] = field(default_factory=dict)

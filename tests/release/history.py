@@ -409,5 +409,5 @@ class History:
         frank = await self.market.account("frank", credit="1")
         await top_up(self.stripe, frank, "5")
         await frank.task(capability="text.tally")
-        (await frank.delete("/v1/account?forfeit=5")).raise_for_status()
+        (await frank.delete("/v1/account?forfeit=6")).raise_for_status()
         await self.inner.erasure.run_due()

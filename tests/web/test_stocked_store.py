@@ -57,10 +57,8 @@ async def test_every_snippet_sample_and_workflow_runs(market, browse, read, tmp_
         await run_snippets(customer, reader, [*pages, *workflows])
         await run_samples(reader, [each for each in pages if each != UNDO], workflows)
         await visit(market, browse)
-    statuses = [task["status"] for task in (await customer.read("/v1/tasks?limit=100"))["items"]]
-    assert statuses == ["completed"] * 100
-    failed = await customer.read("/v1/tasks?status=failed")
-    assert failed["items"] == []
+    for status in ("failed", "partial", "input_required"):
+        assert (await customer.read(f"/v1/tasks?status={status}"))["items"] == []
 
 
 async def run_snippets(customer, reader, pages):

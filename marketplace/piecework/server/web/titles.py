@@ -8,7 +8,7 @@ from piecework.server.catalog.catalog import Catalog
 from piecework_schemas.manifests import Capability
 
 _SEPARATORS = re.compile(r"[._-]+")
-_SPELLINGS = {
+_SPELLINGS: dict[str, str] = {
     spelt.lower(): spelt
     for spelt in re.findall(
         r"\w+",

@@ -70,6 +70,8 @@ async def test_an_address_is_fetched_in_place_of_the_sample(
     assert await ask(page_html="<p>Mine", page_url=url) == fetched | {"page_html": "<p>Mine"}
     wanted = "want=word_count&have=page_html"
     assert await ask(form=wanted, page_url=url) == {"page_html": fetched["page_html"]}
+    [error] = await ask(form=wanted, page_url=url, page_html="<p>Mine")
+    assert "not both" in error
     for name, cause in (("gone", "HTTP 404"), ("report", "not a web page")):
         [error] = await ask(page_url=f"{site.url}/{name}")
         assert cause in error
@@ -122,6 +124,7 @@ async def test_each_item_of_a_list_has_a_box_or_a_file(market, seller, customer,
     }
 
     await page.get_by_role("link", name="Change the request").click()
+    await pages.get_by_role("button", name="Remove item 1").click()
     await page.get_by_label("Page URLs").fill(f"{site.url}/a\n{site.url}/b")
     await page.get_by_role("button", name="Get a quote").click()
     await expect(page.get_by_role("heading", name="Your quote")).to_be_visible()

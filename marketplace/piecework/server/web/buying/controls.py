@@ -127,18 +127,24 @@ def fill(form: Form, controls: Iterable[Control], values: Fields) -> Form:
         if (value := values.get(control.field.name)) is not None:
             for text in control.write(value):
                 form.add(control.name, text)
-            form.add(f"prefilled.{control.name}", _digest(form.all(control.name)))
+            form.add(f"prefilled.{control.name}", " ".join(_digests(form, control.name)))
     return form
 
 
 def is_prefilled(form: Form, name: str) -> bool:
-    """Whether the control still holds the sample, or the earlier input, that it came with."""
-    return form[f"prefilled.{name}"] == _digest(form.all(name))
+    """Whether the control holds only the sample, or the earlier input, that it came with."""
+    return set(_digests(form, name)) <= set(form[f"prefilled.{name}"].split())
 
 
-def _digest(texts: list[str]) -> str:
-    """It ignores line ends, which browsers rewrite."""
-    return sha256("".join(texts).replace("\r", "").replace("\n", "").encode()).hexdigest()[:16]
+def is_unchanged(form: Form, name: str) -> bool:
+    """Likewise, and none of its items has been removed."""
+    return _digests(form, name) == form[f"prefilled.{name}"].split()
+
+
+def _digests(form: Form, name: str) -> list[str]:
+    """One for each box that has text. They ignore line ends, which browsers rewrite."""
+    texts = (text.replace("\r", "").replace("\n", "") for text in form.all(name) if text.strip())
+    return [sha256(text.encode()).hexdigest()[:16] for text in texts]
 
 
 def posted_controls(request: WebRequest, fields: Dictionary) -> list[Control]:

@@ -7,6 +7,7 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying import controls
 from piecework.server.web.buying.controls import Control
+from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework_schemas.errors import InvalidInput, quoted
 
@@ -15,51 +16,60 @@ async def input_with_pages(
     request: WebRequest, fields: Dictionary, optional: Collection[str] = ()
 ) -> Fields:
     """The posted input. An empty `optional` field stays so, as its agent may fetch the page."""
-    input, posted = (
-        await controls.posted_input(request, fields),
-        controls.posted_controls(request, fields),
-    )
-    names = {each.field.name for each in posted}
-    for control in (each for each in posted if each.address_name):
-        name = control.field.name
-        takes_address = ADDRESS_FIELDS[name] in names
+    input = await controls.posted_input(request, fields)
+    posted = {each.field.name: each for each in controls.posted_controls(request, fields)}
+    for name, control in posted.items():
+        if not control.address_name:
+            continue
+        takes_address = ADDRESS_FIELDS[name] in posted
         if name in input or not (takes_address and name in optional):
-            pages, urls = await _pages_for(request, control, input.get(name))
-            input |= {name: pages} if pages else {}
-            input |= {ADDRESS_FIELDS[name]: urls} if urls and takes_address else {}
+            where, items = _source_of_pages(request.posted, control, input.get(name), takes_address)
+            pages, urls = await _fetched(request, control, where, items)
+            is_list = control.kind == "items"
+            if pages:
+                input[name] = pages if is_list else pages[0]
+            if urls and takes_address:
+                input[ADDRESS_FIELDS[name]] = urls if is_list else urls[0]
     return input
 
 
-async def _pages_for(request: WebRequest, control: Control, value: object) -> tuple[object, object]:
-    """The control's value with its addresses fetched, and those if every page has one."""
-    name, is_list = control.field.name, control.kind == "items"
-    where, items = _source_of_pages(request, control, value)
+def _source_of_pages(
+    form: Form, control: Control, value: str | list[str] | None, takes_address: bool
+) -> tuple[str, list[str]]:
+    """The control that gives the pages, and its items.
+
+    A new address replaces HTML that the form came with, but never HTML that was typed.
+    """
+    where = control.address_name or ""
+    addresses, items = (
+        " ".join(form.all(where)).split(),
+        [value] if isinstance(value, str) else value,
+    )
+    if not addresses or (items and controls.is_unchanged(form, where)):
+        return control.name, items or []
+    if items and not controls.is_prefilled(form, control.name):
+        if takes_address:
+            return control.name, items
+        raise InvalidInput(f"{where}: give an address or your own HTML, and not both.")
+    if wrong := [each for each in addresses if not addresses_in(control.field.name, each)]:
+        raise InvalidInput(f"{where}: {quoted(wrong[0])} is not a web address.")
+    return where, addresses
+
+
+async def _fetched(
+    request: WebRequest, control: Control, where: str, items: list[str]
+) -> tuple[list[str], list[str]]:
+    """The items with each address fetched, and the addresses if every page has one."""
+    name = control.field.name
     split = [each for item in items for each in addresses_in(name, item) or [item]]
     if not (urls := {item: _as_url(item) for item in split if addresses_in(name, item)}):
-        return value, None
-    if split[1:] and not is_list:
+        return items, []
+    if split[1:] and control.kind != "items":
         raise InvalidInput(f"{where}: give one address.")
     fetched = await request.market.page_fetcher.fetch(request.caller, list(urls.values()), where)
     html = dict(zip(urls, fetched, strict=True))
-    pages = [html.get(item, item) for item in split]
     addresses = [urls[item] for item in split] if urls.keys() >= set(split) else []
-    return (pages, addresses) if is_list else (pages[0], addresses[0])
-
-
-def _source_of_pages(request: WebRequest, control: Control, value: object) -> tuple[str, list[str]]:
-    """A new address replaces HTML that the form came with, but never HTML that was typed."""
-    form, address_name = request.posted, control.address_name or ""
-    typed = " ".join(form.all(address_name)).split()
-    is_stale = controls.is_prefilled(form, control.name) and not controls.is_prefilled(
-        form, address_name
-    )
-    if typed and (is_stale or not value):
-        for wrong in (each for each in typed if not addresses_in(control.field.name, each)):
-            raise InvalidInput(f"{address_name}: {quoted(wrong)} is not a web address.")
-        return address_name, typed
-    return control.name, [
-        str(each) for each in (value if isinstance(value, list) else [value]) if each
-    ]
+    return [html.get(item, item) for item in split], addresses
 
 
 def _as_url(address: str) -> str:

@@ -224,7 +224,7 @@ async def test_a_full_disk_is_named_and_costs_nobody(sql, seller, customer, capl
     assert (await customer.balance())["available"] == "0.900000"
 
 
-def test_the_database_of_up_is_started_again_only_after_a_full_disk(tmp_path, monkeypatch):
+async def test_the_database_of_up_is_started_again_only_after_a_full_disk(tmp_path, monkeypatch):
     said, room = [], SimpleNamespace(free=0)
     programs, progress = installed_programs()[0], Progress(said.append)
     with postgres.launch_postgres(tmp_path / "postgres", programs, progress) as server:
@@ -237,6 +237,25 @@ def test_the_database_of_up_is_started_again_only_after_a_full_disk(tmp_path, mo
 
         room.free = 10**9
         assert (server.supervise(), server.process.poll()) == (None, None)
+        await eventually(server.accepts_connections)
+
+        def fill_and_make_room():
+            for room.free in (0, 10**9):
+                assert server.supervise() is None
+
+        first = server.process
+        fill_and_make_room()
+        assert server.process is first
+
+        # A shutdown that waits for a client is alive and refuses others, as a hung recovery does.
+        client = await asyncpg.connect(server.url)
+        first.terminate()
+        await eventually(lambda: not server.accepts_connections())
+        assert first.poll() is None
+        fill_and_make_room()
+        client.terminate()
+        await eventually(server.accepts_connections)
+
         server.process.terminate()
         server.process.wait()
         assert "Its log" in server.supervise()

@@ -133,25 +133,29 @@ class Cluster:
 
 @dataclass
 class _Server(Daemon):
-    """PostgreSQL exits when its WAL meets a full disk. It is started again once there is room."""
+    """When its WAL meets a full disk, PostgreSQL exits, or hangs in a recovery that has failed.
+
+    It is started again once there is room.
+    """
 
     start: Callable[[], subprocess.Popen[bytes]]
+    accepts_connections: Callable[[], bool]
     progress: Progress
-    awaits_room: bool = False
+    was_full: bool = False
 
     def supervise(self) -> str | None:
-        if not (failure := self.failure()):
-            return None
         if shutil.disk_usage(home := self.log.path.parent).free < _RECOVERY_BYTES:
-            if not self.awaits_room:
-                self.progress.report(f"The disk of {home} is full. {_TITLE} waits for room.")
-            self.awaits_room = True
-        elif self.awaits_room:
+            if not self.was_full:
+                self.progress.report(
+                    f"The disk of {home} is nearly full. If {_TITLE} stops, it waits for room."
+                )
+            self.was_full = True
+            return None
+        if self.was_full and not self.accepts_connections():
             self.progress.report(f"Starting {_TITLE} again")
-            self.process, self.awaits_room = self.start(), False
-        else:
-            return failure
-        return None
+            self.process = self.start()
+        self.was_full = False
+        return self.failure()
 
 
 def refuse_other_version(directory: Path) -> None:
@@ -198,7 +202,8 @@ def launch_postgres(directory: Path, programs: Path, progress: Progress) -> Iter
                 return running.enter_context(child_process(command, log, **options))
 
             is_ready = partial(_is_ready, directory, (process := start()).pid)
-            yield _Server(_TITLE, url, process, log, is_ready, start, progress)
+            accepts = partial(_accepts_connections, programs, port)
+            yield _Server(_TITLE, url, process, log, is_ready, start, accepts, progress)
 
 
 def url_of_running(directory: Path) -> str:
@@ -237,6 +242,11 @@ def _left_by_our_server(directory: Path) -> bool:
     """Whether the last server here was ours, rather than one that somebody started by hand."""
     options = directory / "postmaster.opts"
     return options.exists() and all(each.encode() in options.read_bytes() for each in _SETTINGS)
+
+
+def _accepts_connections(programs: Path, port: int) -> bool:
+    command = [str(programs / "pg_isready"), "--quiet", f"--host={LOOPBACK}", f"--port={port}"]
+    return subprocess.run(command, check=False).returncode == 0
 
 
 def _is_ready(directory: Path, pid: int) -> bool:

@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from tests.harness import ok, problem
 from tests.harness.accessibility import assert_accessible
+from tests.harness.files import upload
 from tests.harness.protocols import hosted
 
 pytestmark = pytest.mark.usefixtures("no_automatic_examples")
@@ -129,6 +130,15 @@ async def test_each_item_of_a_list_has_a_box_or_a_file(market, seller, customer,
     await page.get_by_role("button", name="Get a quote").click()
     await expect(page.get_by_role("heading", name="Your quote")).to_be_visible()
     assert (await quoted_input(customer, page.url))["pages_html"] == ["<p>a — 潮", "<p>b — 潮"]
+
+
+async def test_a_stored_pdf_has_a_preview_for_its_owner_alone(market, seller, customer, read):
+    reader, stranger = await read(market, customer), await read(market, seller)
+    for content, status in ((b"%PDF-1.7 damaged", 422), (a_pdf(), 200)):
+        path = f"/files/{await upload(customer, content)}?preview=1"
+        assert (preview := await reader.http.get(path)).status_code == status
+    assert preview.content.startswith(b"\x89PNG")
+    assert await stranger.open(path) == 404
 
 
 async def test_a_result_is_readable_and_inert(market, seller, customer, browse):

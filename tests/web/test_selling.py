@@ -300,9 +300,9 @@ async def test_earnings_wait_and_are_paid_by_hand(deployment, read):
     await reader.open("/sell/earnings")
     figures = [each.text() for each in reader.html.css(".stat dt + dd")]
     assert figures == ["$0.0085", "$17.01", "$17.02"]
-    assert rows(reader, "By listing") == ["agent 2 $34.02"]
+    assert rows(reader, "By listing") == ["Agent 2 $34.02"]
     await reader.open("/sell/earnings?days=7")
-    assert rows(reader, "By capability") == ["text.count_words 1 $17.01"]
+    assert rows(reader, "By capability") == ["Count words 1 $17.01"]
     await reader.open("/sell/payouts")
     assert ("pays you directly" in reader.text, HOSTILE in reader.text) == (True, True)
     await reader.open(path := f"/sell/payouts/{payout['id']}")

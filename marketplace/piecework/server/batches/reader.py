@@ -11,7 +11,7 @@ import struct
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from hashlib import blake2b
+from hashlib import sha256
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import IO, Any
@@ -238,8 +238,8 @@ class _Reading:
         start = (self._job.batch_id.encode(), record.number)
         if not faults:
             shape = self._shape(record.number, input)
-            digest = blake2b(json.encode(input, order="sorted"), digest_size=_DIGEST_BYTES)
-            return _copy_row(*start, b"pending", shape, digest.digest(), cells, None)
+            digest = sha256(json.encode(input, order="sorted")).digest()[:_DIGEST_BYTES]
+            return _copy_row(*start, b"pending", shape, digest, cells, None)
         error = wire.encode(Problem(InvalidInput.code, self._note_fault(record, faults)))
         return _copy_row(*start, b"invalid", None, None, cells, error)
 

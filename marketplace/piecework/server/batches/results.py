@@ -17,6 +17,7 @@ from piecework.server.db.tables.batches import batch_rows
 from piecework.server.engine.watcher import Watcher
 from piecework.server.pacing import decoded, pace
 from piecework.server.spreadsheets import Cell, csv_pieces, xlsx_pieces
+from piecework.server.tasks.live import input_size_of
 from piecework_schemas import limits, wire
 from piecework_schemas.batches import BatchRow, ResultFormat, RowStatus
 from piecework_schemas.money import Money
@@ -94,7 +95,7 @@ class BatchResults:
             if each.output is None and each.task_id and each.cells:
                 output = (await self.watcher.wait(caller, each.task_id, 0)).output
                 row.output = {name: await decoded(value) for name, value in output.items()}
-                large_bytes += len(wire.encode(row.output))
+                large_bytes += input_size_of(row.output)
         return rows
 
 

@@ -7,6 +7,7 @@ again after a crash, and it is paid once.
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -123,6 +124,8 @@ class RowTasks:
                 bounds=bounds,
                 is_repeat=row.has_failed,
                 on_accepted=on_accepted,
+                # A row never changes, so its key stands for its request, however large that is.
+                digest=sha256(key.encode()).hexdigest(),
             )
             return await self._submit(submission)
 

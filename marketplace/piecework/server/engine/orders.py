@@ -59,7 +59,7 @@ class Submission(Struct, frozen=True):
     on_accepted: Callable[[str], None] | None = None
     #: Called, before the wait, if its idempotency key already has a task.
     on_replayed: Callable[[], None] | None = None
-    #: A gateway's digest of what it was sent, which stands in for that of `request`.
+    #: It stands in for the digest of `request`, as does a gateway's digest of what it was sent.
     digest: str | None = None
     response: ResponseRecord | None = None
 

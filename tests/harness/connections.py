@@ -92,6 +92,7 @@ class SpareConnections:
         connection.__class__ = _Reusable
         connection.spares, connection.is_pooled, connection.codecs = self, is_pooled, set()
         connection._stmt_cache.set_max_size(_CACHED_STATEMENTS)
+        connection._stmt_cache.set_max_lifetime(0)  # Or each has a timer on the loop.
         return connection
 
     async def _spare_for(self, primary, is_pooled):

@@ -27,7 +27,7 @@ from piecework.server.catalog.catalog import Catalog
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, is_outage
 from piecework.server.db.tables.opinions import comparisons
-from piecework.server.engine.orders import HireLimits, Submission
+from piecework.server.engine.orders import OrderLimits, Submission
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import decoded
 from piecework.server.tasks.verification import is_right_answer
@@ -208,7 +208,7 @@ class ComparisonRuns:
             idempotency_key=f"{shown.id}:{shown.cases_run}:{place}",
             wait_seconds=_WAIT_SECONDS,
             # The deadline ends a run whose agent asks a question.
-            bounds=HireLimits(cap, limits.ATTEMPTS_PER_CANDIDATE * rival.timeout_seconds),
+            bounds=OrderLimits(cap, limits.ATTEMPTS_PER_CANDIDATE * rival.timeout_seconds),
             is_case_run=True,
         )
         try:

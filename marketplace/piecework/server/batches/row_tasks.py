@@ -17,7 +17,7 @@ from piecework.server.admission.controller import ConcurrencyLimiter
 from piecework.server.batches.state import Reservation
 from piecework.server.db.database import Database
 from piecework.server.engine.commands import TaskCommands
-from piecework.server.engine.orders import HireLimits, Submission
+from piecework.server.engine.orders import OrderLimits, Submission
 from piecework.server.engine.watcher import Watcher
 from piecework.server.tasks import queries
 from piecework_schemas import limits
@@ -115,7 +115,7 @@ class RowTasks:
                 raise Withdrawn("")
             if not who.caller:
                 raise Unauthenticated(KEY_ENDED)
-            bounds = HireLimits(Money(row.reserved.max_price))
+            bounds = OrderLimits(Money(row.reserved.max_price))
             submission = Submission(
                 who.caller,
                 row.request,

@@ -35,5 +35,5 @@ class TaskRecorder:
         if is_last and state.finished_at and not order.probe_for:
             counts.tasks[state.status].add((state.finished_at - order.created_at).total_seconds())
             log.debug("The task has ended as %s", state.status)
-        if self.spans and order.lineage and order.lineage.is_sampled:
-            self.spans.report(task, order.lineage, changes, is_last=is_last)
+        if self.spans and order.trace_context and order.trace_context.is_sampled:
+            self.spans.report(task, order.trace_context, changes, is_last=is_last)

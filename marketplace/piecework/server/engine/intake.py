@@ -24,12 +24,13 @@ from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import quotes
 from piecework.server.engine.free_calls import FreeCallGrants, free_calls_in
+from piecework.server.engine.hold_refusals import explain_refusal, largest_hold
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.journal import OpenResult, RequestIdentity
 from piecework.server.engine.judge import COOLDOWN_SECONDS, Judge
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner import pricing
-from piecework.server.engine.planner.drafts import Draft, Proposal
+from piecework.server.engine.planner.drafts import Draft
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Buyer, Planner
 from piecework.server.engine.rivals import Rivals
@@ -43,23 +44,19 @@ from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.probes import PLATFORM_ID, Probe
 from piecework.server.tasks.state import Order, PlannedStep, Source, TaskState
-from piecework_metering import budgets, ledger, waivers
+from piecework_metering import ledger, waivers
 from piecework_metering.budgets import BudgetCap
 from piecework_metering.rating import NO_USAGE
 from piecework_metering.statements.periods import day_at
 from piecework_schemas import limits
 from piecework_schemas.errors import (
-    BudgetExceeded,
     IdempotencyConflict,
-    InsufficientFunds,
     InvalidRequest,
     PieceworkError,
     QuoteStale,
     TooLarge,
     TryLater,
-    quoted,
 )
-from piecework_schemas.labels import SCHEDULE_LABEL
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote
@@ -135,7 +132,7 @@ class Intake:
             trace_id=task_id,
             request=TaskRequest(capability=probe.capability, input=probe.input),
             probe_for=probe.customer_id or PLATFORM_ID,
-            lineage=self.recorder.trace_context_for(None),
+            trace_context=self.recorder.trace_context_for(None),
             created_at=now,
         )
         step = PlannedStep(
@@ -296,7 +293,7 @@ class Intake:
             task, opened = await self._try_hold(submission, draft, identity, cap)
             if opened.task_id:
                 return task, opened
-            room, proposal = _largest_hold(opened), draft.proposal
+            room, proposal = largest_hold(opened), draft.proposal
             if proposal.ceiling <= room:
                 # The funds were enough, so other tasks must have taken the waived calls first.
                 if request.quote:
@@ -305,35 +302,10 @@ class Intake:
             elif await self._use_free_calls(caller, draft, room):
                 continue
             elif has_own_cap or not self._make_cheaper(draft, room):
-                raise await self._refusal_of_hold(proposal, opened, caller, cap)
+                raise await explain_refusal(
+                    self.database, self.clock, proposal, opened, caller, cap
+                )
         raise TryLater("Other tasks of this account took what this one needed. Try again.")
-
-    async def _refusal_of_hold(
-        self, proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
-    ) -> PieceworkError:
-        """The error for a hold that did not fit. It says what the customer can do."""
-        ceiling, left = proposal.ceiling, refusal.budget_left or 0
-        could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
-        lower = ", or set a lower max_price" if could_fit else ""
-        if not refusal.budget_id or left >= ceiling:
-            return _lack_of_funds(ceiling, refusal.available or 0, lower)
-        async with self.database.connection() as connection:
-            budget = await budgets.note_refusal(connection, refusal.budget_id)
-        if cap and budget.key_id:
-            name, way_out = f"this key's budget of {Money(cap.amount)}", "Use another key"
-            if caller.app:
-                way_out = "Ask the account's owner to raise this app's budget"
-            resets_at = cap.resets_at
-        else:
-            label = f"the budget for {quoted(budget.label_key)} = {quoted(budget.label_value)}"
-            name = "its schedule's budget" if budget.label_key == SCHEDULE_LABEL else label
-            way_out = "Raise that budget"
-            resets_at = budgets.resets_at(budget.period, self.clock.now(), caller.time_zone)
-        renewal = f" It starts afresh at {resets_at:%FT%TZ}." if resets_at else ""
-        return BudgetExceeded(
-            f"This task could cost up to {ceiling}, and {Money(left)} is left of {name}.{renewal} "
-            f"{way_out}{lower}."
-        )
 
     async def _try_hold(
         self, submission: Submission, draft: Draft, identity: RequestIdentity, cap: BudgetCap | None
@@ -391,7 +363,7 @@ class Intake:
             parent=parent,
             hops=submission.hops,
             response=submission.response,
-            lineage=self.recorder.trace_context_for(submission.traceparent),
+            trace_context=self.recorder.trace_context_for(submission.traceparent),
             created_at=now,
         )
         return self._live_task(order, proposal.ceiling, proposal.steps, draft.versions)
@@ -443,21 +415,3 @@ class Intake:
         if submission.on_accepted:
             submission.on_accepted(task_id)
         return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)
-
-
-def _largest_hold(refusal: OpenResult) -> int:
-    """The largest hold that would have fitted."""
-    available = max(0, refusal.available or 0)
-    return available if refusal.budget_left is None else min(available, refusal.budget_left)
-
-
-def _lack_of_funds(ceiling: Money, available: int, lower: str) -> InsufficientFunds:
-    if available < 0:
-        return InsufficientFunds(
-            f"This account owes {Money(-available)}, as money that it had spent was taken back. "
-            "Paid tasks run again once that is repaid. Add credit."
-        )
-    return InsufficientFunds(
-        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
-        f"Add credit, by a top-up or from the operator{lower}."
-    )

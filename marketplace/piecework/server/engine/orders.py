@@ -27,7 +27,7 @@ from piecework_schemas.requests import TaskRequest
 _in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
 
 
-class HireLimits(Struct, frozen=True):
+class OrderLimits(Struct, frozen=True):
     """What is left of a hiring attempt's budget and time, or a row's part of its batch's cap."""
 
     max_price: Money
@@ -45,7 +45,7 @@ class Submission(Struct, frozen=True):
     #: How many marketplaces the request has passed through before this one.
     hops: int = 0
     #: These are not part of the request's digest, so a replay may have different ones.
-    bounds: HireLimits | None = None
+    bounds: OrderLimits | None = None
     traceparent: str | None = None
     #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
     a2a_listing: str | None = None
@@ -77,7 +77,7 @@ class Submission(Struct, frozen=True):
         )
 
     def bounded_request(self) -> TaskRequest:
-        """The request with its account's defaults, and within a hire's limits."""
+        """The request with its account's defaults, and within its `bounds`."""
         request, bounds = self.caller.with_defaults(self.request), self.bounds
         if not bounds:
             return request

@@ -7,7 +7,7 @@ functions in this module set the status of a task or of a step.
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from piecework.server.telemetry.context import TraceContext
 from piecework_adapters.gateways.backend import ResponseRecord
@@ -167,7 +167,7 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Set for a stored response of OpenAI's Responses API.
     response: ResponseRecord | None = None
     #: Its OpenTelemetry trace context, if tracing is on.
-    lineage: TraceContext | None = None
+    trace_context: TraceContext | None = field(default=None, name="lineage")
     created_at: datetime = UNDATED
 
     @property

@@ -51,7 +51,7 @@ class _Order(Protocol):
     @property
     def key_id(self) -> str: ...
     @property
-    def lineage(self) -> TraceContext | None: ...
+    def trace_context(self) -> TraceContext | None: ...
 
 
 def span_id(id: str) -> str:
@@ -71,7 +71,7 @@ def current_ids() -> dict[str, str]:
         ids |= _of_request(scope)
     if order := current_order.get():
         ids |= {"task": order.id, "account": order.account_id, "key": order.key_id}
-        ids |= {"trace": order.lineage.trace_id} if order.lineage else {}
+        ids |= {"trace": order.trace_context.trace_id} if order.trace_context else {}
     return {name: id for name, id in ids.items() if id}
 
 

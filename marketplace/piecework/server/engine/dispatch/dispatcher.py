@@ -47,14 +47,14 @@ _OUR_OUTAGE = DeliveryError(
 class Dispatcher:
     def __init__(
         self,
-        exchange: NatsTransport,
+        nats: NatsTransport,
         http_dispatcher: HttpDispatcher,
         clock: Clock,
         wait_seconds: float,
     ) -> None:
         self.http_dispatcher = http_dispatcher
-        self._exchange = exchange
-        self._instances = exchange.instances
+        self._nats = nats
+        self._instances = nats.instances
         self._large_inputs = LargeInputs()
         self._clock = clock
         self._wait_seconds = wait_seconds
@@ -167,12 +167,12 @@ class Dispatcher:
         timer = options.start_timer(
             assignment, self._clock, is_one_exchange=True, instance_id=instance.address.instance_id
         )
-        seconds, link = assignment.timeout_seconds, self._exchange.link_monitor.outage_count()
-        if not self._exchange.fits(message := pieces_of(assignment, options)):
+        seconds, link = assignment.timeout_seconds, self._nats.link_monitor.outage_count()
+        if not self._nats.fits(message := pieces_of(assignment, options)):
             return Delivery(_TOO_LARGE)
         try:
             async with options.wait_for_answer(timer.stopwatch.timeout(seconds)):
-                body = await self._exchange.ask(
+                body = await self._nats.ask(
                     instance,
                     assignment.attempt_id,
                     message,
@@ -184,16 +184,16 @@ class Dispatcher:
             return None
         except (InstanceLost, TimeoutError) as fault:
             elapsed_ms = timer.elapsed_ms()
-            await self._exchange.cancel(instance, assignment.attempt_id)
+            await self._nats.cancel(instance, assignment.attempt_id)
             lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
-            ours = link is None or link != self._exchange.link_monitor.outage_count()
+            ours = link is None or link != self._nats.link_monitor.outage_count()
             return Delivery(_OUR_OUTAGE if ours else _LOST if lost else TIMED_OUT, elapsed_ms)
-        was_cut_off = link is None or link != self._exchange.link_monitor.outage_count()
+        was_cut_off = link is None or link != self._nats.link_monitor.outage_count()
         elapsed_ms = timer.elapsed_ms(
-            self._exchange.link_monitor.seconds_held_up() if was_cut_off else 0
+            self._nats.link_monitor.seconds_held_up() if was_cut_off else 0
         )
         answer = await read_answer(body)
-        acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
+        acknowledge = partial(self._nats.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:
             return None
         return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)

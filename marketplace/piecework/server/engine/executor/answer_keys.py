@@ -82,7 +82,7 @@ class AnswerKeys:
             elif match.is_key:
                 await self._count_miss(match.case_id, offer, attempt)
                 return AttemptResult(outcome="rejected", detail=FOUND_WRONG)
-            elif offer.capability.accepts_checks or await self._is_borne_out(match, customer_id):
+            elif offer.capability.accepts_checks or await self._is_confirmed(match, customer_id):
                 return AttemptResult(outcome="rejected", detail=FOUND_WRONG)
             else:
                 result.flags += [_FAILS_OWN_CASE]
@@ -98,7 +98,7 @@ class AnswerKeys:
                 finding = Finding.of(offer, source="answer_key", right=False, at=now.timestamp())
                 await findings.add(connection, finding, [attempt], case_id)
 
-    async def _is_borne_out(self, match: Match, customer_id: str) -> bool:
+    async def _is_confirmed(self, match: Match, customer_id: str) -> bool:
         """Whether the customer has paid another, admitted account for the expected answer.
 
         Until then a free refusal would tell them, for nothing, whether a guess was right.

@@ -237,7 +237,7 @@ class AttemptRun:
         except MappingError as fault:
             return AttemptResult(outcome="invalid_input", detail=str(fault), nothing_done=True)
         if self.has_own_ids:
-            _give_new_ids(assignment, self._task.order.lineage)
+            _give_new_ids(assignment, self._task.order.trace_context)
         await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
         options.hire, options.hops = partial(self._hire, assignment), self._task.order.hops
         options.customer_id, options.order = self._task.order.account_id, self._task.order
@@ -316,7 +316,7 @@ class AttemptRun:
         return hired
 
     def _assignment(self, step_id: str, seconds: float, allowance: Usage) -> Assignment:
-        is_undo, lineage = step_id != self._step.shown.id, self._task.order.lineage
+        is_undo, trace_context = step_id != self._step.shown.id, self._task.order.trace_context
         return Assignment(
             capability=self.offer.capability.id,
             input=self._mapping.to_agent(self.input),
@@ -328,7 +328,7 @@ class AttemptRun:
             max_tool_calls=allowance.tool_calls,
             max_meters=allowance.meters,
             trace_id=self._task.order.trace_id,
-            traceparent=lineage.traceparent(self.id) if lineage else None,
+            traceparent=trace_context.traceparent(self.id) if trace_context else None,
             replies=self._step.replies,
             undoes=self._step.shown.id if is_undo else None,
         )
@@ -395,12 +395,12 @@ class AttemptRun:
         return AttemptResult(outcome="input_required", inquiry=inquiry, reported=inquiry.usage)
 
 
-def _give_new_ids(assignment: Assignment, lineage: TraceContext | None) -> None:
+def _give_new_ids(assignment: Assignment, trace_context: TraceContext | None) -> None:
     """Make it look like the first step of another task."""
     id = assignment.task_id = assignment.trace_id = new_id("task", assignment.deadline)
     assignment.step_id = f"step{id.removeprefix('task')}_1"
-    if lineage:
-        assignment.traceparent = lineage._replace(trace_id=token_hex(16)).traceparent(
+    if trace_context:
+        assignment.traceparent = trace_context._replace(trace_id=token_hex(16)).traceparent(
             assignment.attempt_id
         )
 

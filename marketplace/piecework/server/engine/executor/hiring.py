@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.callers import Caller
 from piecework.server.clock import Clock
-from piecework.server.engine.orders import HireLimits, Submission, digest_of
+from piecework.server.engine.orders import OrderLimits, Submission, digest_of
 from piecework.server.engine.watcher import Watcher
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Parent, StepState
@@ -87,7 +87,7 @@ class Hiring:
             parent=self._parent(),
             hops=self._order.hops,
             traceparent=hire.traceparent or self._assignment.traceparent,
-            bounds=HireLimits(Money(max(0, self._budget - spent)), self._seconds_left()),
+            bounds=OrderLimits(Money(max(0, self._budget - spent)), self._seconds_left()),
         )
 
     def _parent(self) -> Parent:

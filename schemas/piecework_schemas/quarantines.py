@@ -71,6 +71,11 @@ class Review(Struct, frozen=True, kw_only=True):
     ]
     quarantine: Quarantine | None
 
+    @property
+    def needs_decision(self) -> bool:
+        """Whether it waits for the operator."""
+        return bool(self.disputed) or not self.quarantine or self.quarantine.needs_decision
+
 
 class ComparedAnswer(Struct, frozen=True, kw_only=True):
     """One seller's answer. Each value is the start of its text or its JSON."""

@@ -30,8 +30,12 @@ async def test_a_seller_appeals_and_the_operator_reviews_refunds_and_releases(ma
     await expect(page.get_by_text("Your appeal is with the operator.")).to_be_visible()
 
     page = await browse(market, market.operator)
-    await page.goto("/operate/cases")
-    await page.get_by_role("link", name="Accuracy").click()
+    await expect(page.get_by_role("main")).not_to_contain_text("Put money in your wallet")
+    operator = await read(market, market.operator)
+    await operator.open("/operate/accounts/cheat")
+    assert "cheat/agent Quarantined" in operator.text
+    assert "cheat · Owner · No confirmed email address" in operator.text
+    await page.get_by_role("link", name="1 Quarantines and appeals").click()
     await page.get_by_role("link", name="Review cheat/agent").click()
     await expect(page.locator("blockquote")).to_have_text(HOSTILE)
     await expect(page.locator("mark").first).to_have_text("7")

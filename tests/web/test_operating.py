@@ -42,14 +42,18 @@ async def test_the_operator_clears_what_waits(market, seller, customer, browse):
     await page.get_by_role("button", name="Merge into this").first.click()
     await expect(note).to_have_text("count_of_words now stands for word_count.")
 
-    await page.get_by_role("link", name="Cases").click()
+    goodwill = {"reason": "Goodwill", "amount": "0.01"}
+    await market.operator.send(f"/v1/tasks/{task['id']}/refunds", goodwill)
+    await page.get_by_role("link", name="Moderation").click()
+    await expect(page.get_by_text("You have already refunded $0.01 of it.")).to_be_visible()
+    await expect(page.get_by_label("Refund (USD)")).to_have_attribute("placeholder", "0.09")
     await expect(page.get_by_role("blockquote")).to_have_text(HOSTILE)
     await page.get_by_text("Accept…").press("Enter")
     await page.get_by_label("Refund (USD)").fill("5")
     await page.get_by_label("Why it is accepted").fill("Half was usable")
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("alert")).to_be_visible()
-    await page.get_by_label("Refund (USD)").fill("0.04")
+    await page.get_by_label("Refund (USD)").fill("0.03")
     await page.keyboard.press("Enter")
     await expect(note).to_have_text("The dispute is accepted, and alice has $0.04 back.")
 

@@ -69,7 +69,7 @@ _PAGES = {
     "fields propose": ("/sell/fields", "Proposals"),
     "fields withdraw": ("/sell/fields", "Proposals"),
     "payouts": ("/operate/payouts", "Payout runs"),
-    "quarantines": ("/operate/cases/accuracy", "Cases"),
+    "quarantines": ("/operate/cases/accuracy", "Moderation"),
     "recovery": ("/operate/recovery", "Recovery"),
     "settings": ("/operate/settings", "Marketplace settings"),
     "topups": ("/wallet/topups", "Top-ups"),

@@ -173,6 +173,20 @@ class _SidebarSection(Struct, frozen=True):
 _SIDEBAR = (
     _SidebarSection("", {"/home": "Overview"}),
     _SidebarSection(
+        "Operate",
+        {
+            "/operate/revenue": "Revenue",
+            "/operate/accounts": "Accounts",
+            "/operate/fields": "Field queue",
+            "/operate/cases": "Moderation",
+            "/operate/payouts": "Payout runs",
+            "/operate/books": "Audit",
+            "/operate/site": "Your site",
+            "/operate/settings": "Marketplace settings",
+        },
+        is_for_operator=True,
+    ),
+    _SidebarSection(
         "Buy",
         {
             "/playground": "Playground",
@@ -192,20 +206,6 @@ _SIDEBAR = (
             "/sell/earnings": "Earnings",
             "/sell/payouts": "Payouts",
         },
-    ),
-    _SidebarSection(
-        "Operate",
-        {
-            "/operate/revenue": "Revenue",
-            "/operate/accounts": "Accounts",
-            "/operate/fields": "Field queue",
-            "/operate/cases": "Cases",
-            "/operate/payouts": "Payout runs",
-            "/operate/books": "Audit",
-            "/operate/site": "Your site",
-            "/operate/settings": "Marketplace settings",
-        },
-        is_for_operator=True,
     ),
     _SidebarSection(
         "Account",

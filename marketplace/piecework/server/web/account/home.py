@@ -36,6 +36,8 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
     sellers = await market.accounts.page(caller, _COUNTED, waiting=True)
     undos = await market.failed_undos.page(caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
+    reviews = await market.reviews.queue(caller, _COUNTED)
+    undecided = sum(each.needs_decision for each in reviews.items)
     fields = market.field_reviews.waiting(caller)
     status = await market.recovery.status(caller)
     unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
@@ -45,6 +47,12 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
         _queue("Sellers to admit", "/operate/accounts", sellers),
         Queue("Fields to review", "/operate/fields", fields),
         _queue("Disputed tasks", "/operate/cases", contests),
+        Queue(
+            "Quarantines and appeals",
+            "/operate/cases/accuracy",
+            undecided,
+            is_longer=bool(reviews.next) and undecided == len(reviews.items),
+        ),
         _queue("Failed undos", "/operate/cases/undos", undos),
     ]
 

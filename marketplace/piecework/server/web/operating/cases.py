@@ -7,7 +7,7 @@ from piecework.server.web.amounts import format_amount
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework_schemas.refunds import ContestStatus, RefundRequest, Rejection
+from piecework_schemas.refunds import Contest, ContestStatus, RefundRequest, Rejection
 
 _CONTESTS = 20
 _UNDOS = 50
@@ -19,7 +19,16 @@ async def contests_page(request: WebRequest) -> View:
     found = await request.market.contests.page(
         request.caller, request.page_of(_CONTESTS), status=status
     )
-    return await render_page(request, "operating/contests.html", contests=found, shown=status)
+    left = {each.id: await _left(request, each) for each in found.items if each.status == "open"}
+    return await render_page(
+        request, "operating/contests.html", contests=found, shown=status, left=left
+    )
+
+
+async def _left(request: WebRequest, contest: Contest) -> int:
+    """What accepting can still refund. The task may have been refunded since it was disputed."""
+    receipt = await request.market.reports.receipt(request.caller, contest.task_id)
+    return receipt.total - receipt.refunded
 
 
 @action("/operate/cases/{id:str}/uphold", "operator")

@@ -46,7 +46,7 @@ async def quarantine_listing(request: WebRequest, account: str, name: str) -> Vi
 async def uphold_listing_quarantine(request: WebRequest, account: str, name: str) -> View:
     quarantines, agent = request.market.quarantines, f"{account}/{name}"
     await quarantines.decide(request.caller, agent, _reason(request), release=False)
-    return redirect_back(request, "The quarantine is confirmed.")
+    return redirect_back(request, "It stays in quarantine.")
 
 
 @action(f"{_CASE}/release", "operator")

@@ -17,6 +17,7 @@ from piecework.server.main import listen
 from tests.bus.test_tls import running_nats
 from tests.cli.terminal import environment, piecework
 from tests.harness import manifest
+from tests.harness.mail import mail_server
 from tests.harness.servers import clean_environment, free_port
 
 
@@ -89,6 +90,23 @@ async def test_what_up_needs_is_examined_and_nothing_is_made(services, tmp_path)
         line = f"up --home {home} --port {taken.getsockname()[1]}"
         report = await doctor(line, 1, PATH=str(tmp_path), PIECEWORK_STRIPE_KEY="pk_test_public")
     has(report, "fault Home: .*PostgreSQL 12", "fault Port", "fault NATS: .*2.1.0", "fault Stripe")
+
+
+async def test_mail_is_tried_without_sending_any(tmp_path):
+    line = f"serve --home {tmp_path}"
+    async with mail_server() as mailbox:
+        mail = {f"PIECEWORK_{name.upper()}": value for name, value in mailbox.settings.items()}
+        mail["PIECEWORK_PUBLIC_URL"] = f"http://127.0.0.1:{free_port()}"
+        has(await doctor(line, 1, **mail), "ok Mail")
+        mailbox.is_open = False
+        has(await doctor(line, 1, **mail), "fault Mail: .*421")
+    assert mailbox.letters == []
+
+    report = await doctor(line, 1, **mail | {"PIECEWORK_MAIL_FROM": ""})
+    has(report, "fault Settings: PIECEWORK_SMTP_URL also needs PIECEWORK_MAIL_FROM")
+    report = await doctor(line, 1, **mail | {"PIECEWORK_SMTP_URL": "smtp://me:sesame#1@127.0.0.1"})
+    has(report, "fault Settings: PIECEWORK_SMTP_URL .* not percent-encoded")
+    assert "sesame" not in report
 
 
 async def test_what_serve_needs_and_every_wrong_setting_at_once(

@@ -24,14 +24,16 @@ async def test_each_notice_is_mailed_once_across_an_outage_and_a_restart(
         )
         await sql.execute(
             "INSERT INTO logins (member_id, email, email_confirmed) "
-            "SELECT id, name || '@example.com', true FROM accounts WHERE NOT operator"
+            "SELECT id, name || '@example.com', true FROM accounts"
         )
         agent = await acme.sell(ok(word_count=3), price="1")
         await acme.send("/v1/agents", manifest(name="absent", runtime={"kind": "nats"}))
         await alice.request("PATCH", "/v1/account", json={"low_balance": "9.90"})
-        task, _ = [await alice.task(agent="acme/agent") for _ in range(2)]
+        task, second = [await alice.task(agent="acme/agent") for _ in range(2)]
         await market.inner.alerts.run_once()
         contest = await alice.send(f"/v1/tasks/{task['id']}/contest", {"reason": "Wrong"})
+        another = await alice.send(f"/v1/tasks/{second['id']}/contest", {"reason": "Wrong too"})
+        await operator.send(f"/v1/contests/{another['id']}/reject", {"reason": "It was right"})
         await operator.send(f"/v1/contests/{contest['id']}/uphold", {"reason": "So it was"})
         agent.answer = failure()
         for number in range(5):
@@ -44,6 +46,8 @@ async def test_each_notice_is_mailed_once_across_an_outage_and_a_restart(
         )
         paid = {"amount": "0.85", "reference": "Bank 1"}
         await operator.send("/v1/accounts/acme/payouts", paid, headers={"Idempotency-Key": "1"})
+        await operator.send("/v1/agents/acme/agent/quarantine", {"reason": "It miscounts"})
+        await acme.send("/v1/agents/acme/agent/quarantine/appeal", {"message": "It does not"})
         await eventually(lambda: mailbox.refusals)
         await market.stop()
 
@@ -56,7 +60,11 @@ async def test_each_notice_is_mailed_once_across_an_outage_and_a_restart(
     assert len(told) == len(mailbox.letters)
     assert {subject: letter["To"].partition("@")[0] for subject, letter in told.items()} == {
         "Your balance is low": "alice",
+        "A dispute awaits your decision": "operator",
         "Your dispute was accepted": "alice",
+        "Your dispute was rejected": "alice",
+        "acme/agent is in quarantine": "acme",
+        "acme/agent appeals against its quarantine": "operator",
         "acme/absent is down": "acme",
         "acme/agent is down": "acme",
         "You have been paid 0.85 USD": "acme",

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from ipaddress import ip_network
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta
@@ -122,8 +123,8 @@ class Settings(SettingValues, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self.shared_variables()
-        if self.smtp_url and not (self.public_url and self.mail_from):
-            raise ValueError(f"{_PREFIX}SMTP_URL needs {_PREFIX}PUBLIC_URL and {_PREFIX}MAIL_FROM")
+        if self.smtp_url:
+            self._check_mail(self.smtp_url)
         for proxy in self.trusted_proxies.split(",") if self.trusted_proxies else ():
             try:
                 ip_network(proxy.strip())
@@ -131,6 +132,18 @@ class Settings(SettingValues, frozen=True, kw_only=True):
                 raise ValueError(f"{_PREFIX}TRUSTED_PROXIES: {fault}") from None
         if self.secret_key and min(len(key.strip()) for key in self.secret_key.split(",")) < 32:
             raise ValueError(f"{_PREFIX}SECRET_KEY: each key between commas needs 32 characters")
+
+    def _check_mail(self, smtp_url: str) -> None:
+        for_mail = {"PUBLIC_URL": self.public_url, "MAIL_FROM": self.mail_from}
+        if unset := [_PREFIX + name for name, value in for_mail.items() if not value]:
+            raise ValueError(f"{_PREFIX}SMTP_URL also needs {' and '.join(unset)}")
+        try:
+            _ = urlsplit(smtp_url).port
+        except ValueError:
+            # The library's message could quote a part of the password.
+            raise ValueError(
+                f"{_PREFIX}SMTP_URL has a bad port, or a password that is not percent-encoded"
+            ) from None
 
     def shared_variables(self) -> dict[str, str]:
         """The values that this server's variables give to shared settings."""

@@ -1,6 +1,7 @@
 """Health checks that need only the server's settings."""
 
 import re
+import smtplib
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ from msgspec.structs import fields
 
 from piecework.cli.doctor.results import CheckResult, fault, ok, skipped, warning
 from piecework.cli.doctor.stripe import check_stripe
+from piecework.server.accounts import mail
 from piecework.server.settings import Settings, needs_extra
 from piecework_schemas.errors import InvalidRequest
 
@@ -39,6 +41,7 @@ def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings,
 
 def check_optional_parts(settings: Settings) -> Iterator[CheckResult]:
     yield from check_stripe(settings)
+    yield _mail(settings)
     yield _models(settings)
     if settings.allow_private_endpoints:
         yield warning(
@@ -46,6 +49,19 @@ def check_optional_parts(settings: Settings) -> Iterator[CheckResult]:
             "Any seller can make this server call addresses on your private network. "
             "Before strangers sell here, unset PIECEWORK_ALLOW_PRIVATE_ENDPOINTS.",
         )
+
+
+def _mail(settings: Settings) -> CheckResult:
+    if not settings.smtp_url:
+        return skipped("Mail", "PIECEWORK_SMTP_URL is not set, so nobody gets resets or notices.")
+    try:
+        with mail.connect(settings.smtp_url):
+            return ok("Mail", "The SMTP server lets this one in. No mail was sent.")
+    except smtplib.SMTPAuthenticationError:
+        cause = "it refuses the user name or the password. Percent-encode their punctuation"
+    except OSError as error:
+        cause = str(error).rstrip(".")
+    return fault("Mail", f"The server in PIECEWORK_SMTP_URL cannot be used: {cause}.")
 
 
 def _models(settings: Settings) -> CheckResult:

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import smtplib
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from email.message import EmailMessage
 from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
@@ -55,7 +57,6 @@ async def send(
 def _send_by_smtp(
     smtp_url: str, sender: str, recipient: str, subject: str, text: str, message_id: str
 ) -> None:
-    """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
     message = EmailMessage()
     message["From"], message["To"] = sender, recipient
     # The library decodes what follows "=?" (RFC 2047), which could hide a line break.
@@ -63,6 +64,13 @@ def _send_by_smtp(
     message["Date"] = formatdate()
     message["Message-ID"] = f"<{message_id}@{sender.rpartition('@')[2].strip('> ')}>"
     message.set_content(text)
+    with connect(smtp_url) as server:
+        server.send_message(message)
+
+
+@contextmanager
+def connect(smtp_url: str) -> Iterator[smtplib.SMTP]:
+    """Logs in, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
     url = urlsplit(smtp_url)
     host, tls = url.hostname or "", ssl.create_default_context()
     if url.scheme == "smtps":
@@ -76,4 +84,4 @@ def _send_by_smtp(
             server.starttls(context=tls)
         if url.username:
             server.login(unquote(url.username), unquote(url.password or ""))
-        server.send_message(message)
+        yield server

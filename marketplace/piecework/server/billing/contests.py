@@ -68,7 +68,12 @@ class Contests:
             if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
                 raise Conflict("This task has been disputed already.")
             contest = _view(await _find(connection, caller, id))
-            await context.webhooks.emit(connection, OPERATOR.account_id, "contest.opened", contest)
+            # One mail stands for the whole queue, so that disputes cannot flood the operator.
+            others = exists().where(contests.c.status == "open", contests.c.id != id)
+            is_first = not await connection.scalar(select(others))
+            await context.webhooks.emit(
+                connection, OPERATOR.account_id, "contest.opened", contest, may_mail=is_first
+            )
         context.webhooks.sender.wake()
         return contest
 

@@ -68,9 +68,9 @@ class Checklist:
                 "mail",
                 "Let it send mail",
                 bool(settings.smtp_url),
-                "Restart with PIECEWORK_SMTP_URL and PIECEWORK_MAIL_FROM, so that people can "
-                "reset their own passwords.",
-                "/docs/settings",
+                "Once it has a public address, restart with PIECEWORK_SMTP_URL and "
+                "PIECEWORK_MAIL_FROM, so that people can reset their own passwords.",
+                "/docs/site#mail",
             ),
             SetupStep(
                 "payments",

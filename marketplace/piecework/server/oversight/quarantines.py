@@ -29,6 +29,7 @@ from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import listings
 from piecework.server.db.tables.quarantines import quarantines
 from piecework.server.oversight.moderation import operator_change
+from piecework.server.webhooks.letters import review_letter
 from piecework_metering.payouts import records as payout_records
 from piecework_routing.accuracy.evidence import Action, Ruling
 from piecework_schemas import limits, wire
@@ -277,6 +278,8 @@ class Quarantines:
             await self._context.webhooks.emit(
                 connection, account_id, event, shown, may_mail=is_seller
             )
+        if letter := review_letter(shown):
+            await self._context.webhooks.add_letter(connection, OPERATOR.account_id, letter)
         return shown
 
     def _told(self, shown: Quarantine) -> Quarantine:

@@ -19,11 +19,12 @@ from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.views import task_view
 from piecework.server.webhooks import outbox
 from piecework.server.webhooks.endpoints import Endpoints, Subscribers
-from piecework.server.webhooks.letters import letter_for, roles_told_of
+from piecework.server.webhooks.letters import Letter, letter_for, roles_told_of
 from piecework.server.webhooks.outbox import WebhookSender
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
+from piecework_schemas.members import Role
 from piecework_schemas.messages import NEEDS_HUMAN
 from piecework_schemas.webhooks import (
     EventType,
@@ -80,8 +81,13 @@ class Webhooks:
         for statement, arguments in self.statements(account_id, event, lambda: data):
             await connection.exec_driver_sql(statement, arguments)
         if may_mail and (letter := letter_for(event, data, self._settings.currency)):
-            text = f"{letter.text}\n\n{self._settings.origin()}{letter.path}"
-            await self.mail.add(connection, account_id, letter.subject, text, *roles_told_of(event))
+            await self.add_letter(connection, account_id, letter, *roles_told_of(event))
+
+    async def add_letter(
+        self, connection: AsyncConnection, account_id: str, letter: Letter, *also: Role
+    ) -> None:
+        text = f"{letter.text}\n\n{self._settings.origin()}{letter.path}"
+        await self.mail.add(connection, account_id, letter.subject, text, *also)
 
     def task_at_rest(self, task: LiveTask) -> None:
         """Tells the customer that the task has finished, or has a question."""

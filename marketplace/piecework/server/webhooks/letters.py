@@ -47,6 +47,14 @@ def _balance_low(balance: Balance, currency: str) -> Letter:
     return Letter("Your balance is low", text, "/wallet")
 
 
+def _contest_opened(contest: Contest, currency: str) -> Letter:
+    text = (
+        f"{contest.account} disputes {in_words(contest.charged, currency)}. You get no mail about "
+        "further disputes until you have decided all that are open."
+    )
+    return Letter("A dispute awaits your decision", text, "/operate/cases")
+
+
 def _contest_decided(contest: Contest, currency: str) -> Letter:
     refunded = contest.refunded
     verdict = "accepted" if refunded else "rejected"
@@ -107,6 +115,18 @@ def _quarantine(quarantine: Quarantine, _: str) -> Letter | None:
     return Letter(subject.format(agent=agent), text, f"{_listing_page(agent)}/accuracy")
 
 
+def review_letter(quarantine: Quarantine) -> Letter | None:
+    """Asks the operator to decide on an automatic quarantine, or on an appeal."""
+    event, agent = quarantine.history[-1], quarantine.agent
+    if event.action == "appealed":
+        subject = f"{agent} appeals against its quarantine"
+    elif event.action == "quarantined" and quarantine.needs_decision:
+        subject = f"The quarantine of {agent} awaits your decision"
+    else:
+        return None
+    return Letter(subject, "Read the evidence and decide:", f"/operate/cases/accuracy/{agent}")
+
+
 def _schedule_paused(notice: ScheduleNotice, _: str) -> Letter:
     text = f"It will not run until you resume it.\n\n{notice.reason.detail}"
     return Letter(f'Your schedule "{notice.name}" is paused', text, f"/schedules/{notice.id}")
@@ -114,6 +134,7 @@ def _schedule_paused(notice: ScheduleNotice, _: str) -> Letter:
 
 _WRITERS: dict[EventType, Callable[[Any, str], Letter | None]] = {
     "balance.low": _balance_low,
+    "contest.opened": _contest_opened,
     "contest.decided": _contest_decided,
     "payout.paid": _payout,
     "payout.failed": _payout,

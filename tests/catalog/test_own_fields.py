@@ -1,5 +1,6 @@
 """A seller's own fields: declared in the manifest, with no approval."""
 
+from tests.harness.batches import run
 from tests.harness.endpoints import ok
 from tests.harness.markets import capability, manifest
 
@@ -110,6 +111,15 @@ async def test_any_text_under_a_plain_word_is_not_held_to_the_dictionarys_codes(
     assert not await takes_french("coded", [field("language", default="en")])
     assert not await takes_french("coded", [field("language")], version="2")
     assert not await takes_french("named", [field("country_code")], "country_code")
+
+
+async def test_a_batch_may_give_an_address_to_an_own_field_named_as_a_page(seller, customer):
+    fields = (field("page_html", own=True), OUTLOOK)
+    await sell(seller, ok(outlook="sun"), fields, inputs=["page_html"])
+    batch = await run(
+        customer, [{"page_html": "a.example"}], capability="acme.forecast", max_price="1"
+    )
+    assert batch["completed"] == 1
 
 
 async def test_workflows_bind_own_fields_and_callers_survive_a_move_to_the_dictionary(

@@ -79,6 +79,9 @@ async def test_an_address_is_fetched_in_place_of_the_sample(
         assert reader.html.css_first("[aria-invalid]").attributes["name"] == "input.page_url"
 
     site.headers.clear()
+    for name in ("page_urls", "pages_html"):
+        [error] = await ask(form="want=word_count&have=pages_html", **{name: f"{url} " * 11})
+        assert "at most 10 addresses" in error
     guarded = await read(await deployment.start(allow_private_endpoints=False), customer)
     [error] = await ask(guarded, page_url=url)
     assert ("not a public web address" in error, site.headers) == (True, [])
@@ -97,6 +100,21 @@ async def test_nobody_pays_for_an_address_that_is_sent_as_the_page(seller, custo
     task = await customer.wait_for(await customer.send("/v1/tasks", order))
     assert "only an address" in task["error"]["detail"]
     assert (agent.calls, await customer.balance()) == ([], before)
+    prose = "https://a.example是一个网站。"
+    assert (await customer.task(input={"page_html": prose}))["status"] == "completed"
+
+
+async def test_text_that_nearly_is_an_address_or_a_list_is_read_at_once(
+    market, seller, customer, read
+):
+    """With patterns that backtrack, these hold the event loop for minutes and for hours."""
+    await seller.sell(ok(word_count=1), inputs=["pages_html"])
+    task = await customer.task(input={"pages_html": ["a.aa/" * 1599 + ">"] * 500})
+    assert task["status"] == "completed"
+    reader, text = await read(market, customer), f"[{' ' * 1_000_000}] Smith, 2020"
+    await reader.open("/playground?capability=text.count_words")
+    await reader.submit("/playground", **{"input.pages_html": text})
+    assert await quoted_input(customer, reader.path) == {"pages_html": [text]}
 
 
 async def test_each_item_of_a_list_has_a_box_or_a_file(market, seller, customer, browse, site):

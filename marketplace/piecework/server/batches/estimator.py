@@ -60,7 +60,7 @@ class Estimator:
         """Its input is under the names that the rows' values have, so that those replace it."""
         request = asked.for_each_row()
         await self.planner.load_pinned_versions(request)
-        fields, _ = self._fields(caller, request)
+        fields, *_ = self._fields(caller, request)
         return replace(request, input={fields.get(k, k): v for k, v in request.input.items()})
 
     async def estimate(
@@ -94,7 +94,7 @@ class Estimator:
         return await self.planner.plan(buyer, replace(caller.with_defaults(request), trials=False))
 
     def _job(self, caller: Caller, asked: BatchRequest, request: TaskRequest, id: str) -> Job:
-        fields, schemas = self._fields(caller, request)
+        fields, schemas, shared = self._fields(caller, request)
         for field in filter(None, asked.columns.values()):
             if field not in fields:
                 raise InvalidInput(
@@ -106,6 +106,7 @@ class Estimator:
             batch_id=id,
             fields=fields,
             schemas=schemas,
+            shared=shared,
             counted=[fields.get(name, name) for name in counted],
             columns={name: field and fields[field] for name, field in asked.columns.items()},
             sheet=asked.sheet,
@@ -116,8 +117,8 @@ class Estimator:
 
     def _fields(
         self, caller: Caller, request: TaskRequest
-    ) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
-        """The fields that this work takes, by each of their names, and their schemas."""
+    ) -> tuple[dict[str, str], dict[str, dict[str, Any]], list[str]]:
+        """The fields that it takes by each of their names, their schemas, and the shared ones."""
         steps = workflows.steps_of(request)
         if request.capability:
             steps = (WorkflowStep(request.capability),)
@@ -136,12 +137,13 @@ class Estimator:
         fields = {name: entry.name for name in taken if (entry := known.find(name))}
         schemas = {name: known[name].field.schema for name in fields.values()}
         aliases = {alias: name for name in schemas for alias in known[name].field.aliases}
+        shared = [name for name in schemas if not known[name].is_own]
         # A seller's own field may be bound to a name that no dictionary has.
         for step in steps:
             for field, reference in step.bind.items():
                 for name in set(_from_input([reference])) - fields.keys():
                     fields[name], schemas[name] = name, known.schema_of(field) or {}
-        return aliases | fields | {name: name for name in schemas}, schemas
+        return aliases | fields | {name: name for name in schemas}, schemas, shared
 
 
 def _from_input(references: Iterable[str | None]) -> list[str]:

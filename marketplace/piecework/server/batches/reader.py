@@ -50,6 +50,8 @@ class Job(Struct, kw_only=True):
     #: The fields that a column may give, by each of their names, and their schemas.
     fields: dict[str, str]
     schemas: dict[str, dict[str, Any]]
+    #: Those of them that are the dictionary's, and not a seller's own.
+    shared: list[str]
     #: The lists whose lengths change a row's price.
     counted: list[str]
     columns: dict[str, str | None]
@@ -263,7 +265,7 @@ class _Reading:
         value = self._readers[field].read(cell)
         if value is not None and (misfit := first_misfit([(self._schemas[field], value)])):
             raise BadCell(f"{(misfit.fault or 'it is too large or too deep').rstrip('.')}.")
-        if fault := address_fault(field, value):
+        if field in self._job.shared and (fault := address_fault(field, value)):
             raise BadCell(fault)
         return value
 

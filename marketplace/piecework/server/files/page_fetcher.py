@@ -28,8 +28,6 @@ class PageFetcher:
     async def fetch(self, caller: Caller, urls: Sequence[str], where: str) -> list[str]:
         """The HTML of each. `where` is the path of the field that an error is about."""
         caller.require("buy")
-        if len(urls) > limits.PAGES_PER_FORM:
-            raise InvalidInput(f"{where}: give at most {limits.PAGES_PER_FORM} addresses.")
         async with self._database.connection() as connection:
             subject, most = f"pages {caller.account_id}", limits.PAGE_FETCHES_PER_ACCOUNT
             for _ in urls:

@@ -27,7 +27,7 @@ _PHRASE_CHARS = 100_000
 #: A longer list is written as JSON, in one box.
 _BOXES = 50
 #: What is meant as a list, even if it is not JSON. "[1] Smith, 2020" is not.
-_LIST = re.compile(r"""\[\s*(?:["'\u201c\u2018{].*|[^\]]*\]?,?)""", re.DOTALL)
+_LIST = re.compile(r"""\[\s*+(?:["'\u201c\u2018{].*|[^\]]*+\]?,?)""", re.DOTALL)
 
 Kind = Literal["line", "text", "number", "choice", "items", "json", "file", "files"]
 

@@ -4,11 +4,13 @@ from collections.abc import Collection
 
 from piecework.rules.page_addresses import ADDRESS_FIELDS, addresses_in
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.pacing import pace
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying import controls
 from piecework.server.web.buying.controls import Control
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, quoted
 
 
@@ -42,7 +44,7 @@ def _source_of_pages(
     """
     where = control.address_name or ""
     addresses, items = (
-        " ".join(form.all(where)).split(),
+        " ".join(form.all(where)).split(maxsplit=limits.PAGES_PER_FORM),
         [value] if isinstance(value, str) else value,
     )
     if not addresses or (items and controls.is_unchanged(form, where)):
@@ -51,6 +53,7 @@ def _source_of_pages(
         if takes_address:
             return control.name, items
         raise InvalidInput(f"{where}: give an address or your own HTML, and not both.")
+    _require_few(len(addresses), where)
     if wrong := [each for each in addresses if not addresses_in(control.field.name, each)]:
         raise InvalidInput(f"{where}: {quoted(wrong[0])} is not a web address.")
     return where, addresses
@@ -60,9 +63,16 @@ async def _fetched(
     request: WebRequest, control: Control, where: str, items: list[str]
 ) -> tuple[list[str], list[str]]:
     """The items with each address fetched, and the addresses if every page has one."""
-    name = control.field.name
-    split = [each for item in items for each in addresses_in(name, item) or [item]]
-    if not (urls := {item: _as_url(item) for item in split if addresses_in(name, item)}):
+    if len(items) > (most := control.field.schema.get("maxItems", limits.FORM_FIELDS)):
+        raise InvalidInput(f"{where}: give at most {most:,} pages.")
+    split, found = list[str](), list[str]()
+    for item in items:
+        await pace()
+        addresses = addresses_in(control.field.name, item)
+        split += addresses or [item]
+        found += addresses
+        _require_few(len(found), where)
+    if not (urls := {address: _as_url(address) for address in found}):
         return items, []
     if split[1:] and control.kind != "items":
         raise InvalidInput(f"{where}: give one address.")
@@ -70,6 +80,12 @@ async def _fetched(
     html = dict(zip(urls, fetched, strict=True))
     addresses = [urls[item] for item in split] if urls.keys() >= set(split) else []
     return [html.get(item, item) for item in split], addresses
+
+
+def _require_few(addresses: int, where: str) -> None:
+    """Repeats count too, since each becomes a copy of the page."""
+    if addresses > limits.PAGES_PER_FORM:
+        raise InvalidInput(f"{where}: give at most {limits.PAGES_PER_FORM} addresses.")
 
 
 def _as_url(address: str) -> str:

@@ -1,5 +1,6 @@
 """What pages say is true and can be read: figures, errors, money lists and sums before acting."""
 
+import asyncio
 import csv
 
 import pytest
@@ -152,11 +153,18 @@ async def test_earnings_and_transactions_add_up_filter_and_export(market, seller
 
 async def test_typing_is_kept_all_is_copied_and_a_sum_is_shown(market, seller, customer, browse):
     long = " ".join(f"word{number}" for number in range(4000))
-    await seller.sell(ok(summary=long), id="text.summarize", outputs=["summary"])
-    task = await customer.task(capability="text.summarize")
+    is_open = asyncio.Event()
+
+    async def summarize(_):
+        await is_open.wait()
+        return ok(summary=long)
+
+    await seller.sell(summarize, id="text.summarize", outputs=["summary"])
+    task = await customer.task(capability="text.summarize", wait=0)
     page = await browse(market, customer, permissions=["clipboard-read", "clipboard-write"])
     await page.goto(f"/tasks/{task['id']}")
-    await page.get_by_role("button", name="Copy").first.click()
+    is_open.set()
+    await page.locator("#output").get_by_role("button", name="Copy").first.click()
     await expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert await page.evaluate("navigator.clipboard.readText()") == long
     await page.get_by_text("Dispute this task").click()

@@ -25,17 +25,18 @@ document.addEventListener("submit", (event) => {
 
 // Sending one form must not lose what was typed into another on the same page.
 {
-  const fields = [...document.querySelectorAll("form[method=post] :is(textarea, [type=text]):not(.buy-item *)")];
+  // They are looked up each time, since a running task's page gains forms.
+  const fields = () => [...document.querySelectorAll("form[method=post] :is(textarea, [type=text]):not(.buy-item *)")];
   const keyOf = (field) => `${field.form.getAttribute("action")} ${field.name}`;
   const kept = JSON.parse(sessionStorage.getItem("typed") ?? "{}");
   sessionStorage.removeItem("typed");
-  for (const field of fields.filter((each) => keyOf(each) in kept)) {
+  for (const field of fields().filter((each) => keyOf(each) in kept)) {
     field.value = kept[keyOf(field)];
     field.closest("details")?.setAttribute("open", "");
   }
   document.addEventListener("submit", (event) => {
     if (event.defaultPrevented) return;
-    const typed = fields.filter((each) => each.form !== event.target && each.value !== each.defaultValue);
+    const typed = fields().filter((each) => each.form !== event.target && each.value !== each.defaultValue);
     sessionStorage.setItem("typed", JSON.stringify(Object.fromEntries(typed.map((each) => [keyOf(each), each.value]))));
   });
 }
@@ -50,8 +51,8 @@ document.addEventListener("click", async (event) => {
   if (!button) return;
   const whole = button.dataset.copy && (await fetch(button.dataset.copy));
   if (whole && (!whole.ok || whole.redirected)) return location.reload();
-  const shown = button.parentElement.querySelector("code").textContent;
-  await navigator.clipboard.writeText(whole ? await whole.text() : shown);
+  const text = whole ? await whole.text() : button.parentElement.querySelector("code").textContent;
+  await navigator.clipboard.writeText(text);
   button.textContent = "Copied";
   setTimeout(() => (button.textContent = "Copy"), 1500);
 });

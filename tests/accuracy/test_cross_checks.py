@@ -285,3 +285,7 @@ async def test_agree_applies_to_each_item_of_a_workflows_step(market, customer):
     assert (task["status"], task["output"]) == ("completed", {"word_count": [1, 2, 3]})
     assert task["charge"]["total"] == "0.033000"
     assert "count[2]#2" in [step["name"] for step in task["steps"]]
+
+    alike = [{"capability": "text.count_words", "id": id} for id in ("once", "twice")]
+    task = await customer.task(workflow=[alike[0], alike[1] | {"agree": 2}])
+    assert [step["name"] for step in task["steps"]] == ["once", "twice", "twice#2"]

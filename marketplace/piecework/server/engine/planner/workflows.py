@@ -379,8 +379,9 @@ def _fingerprint(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
         (field, {"value": digest_of(source.field or "")} if source.step == INPUT else source)
         for field, source in sorted(plan.sources.items())
     ]
-    how = (plan.for_each, plan.runs, plan.when, written.agent, written.version, written.checks)
-    return wire.encode((plan.capability, values, sorted(plan.depends_on), how))
+    runs = (plan.for_each, plan.runs, plan.when)
+    options = (written.agent, written.version, written.checks, written.agree)
+    return wire.encode((plan.capability, values, sorted(plan.depends_on), runs, options))
 
 
 def steps_of(request: TaskRequest) -> tuple[WorkflowStep, ...]:

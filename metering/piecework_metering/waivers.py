@@ -119,13 +119,6 @@ async def reserve(connection: AsyncConnection, hold_id: str, claims: list[Reserv
     return bool(await connection.scalar(_RESERVE, asked))
 
 
-async def used_calls(connection: AsyncConnection, ids: Collection[str]) -> dict[str, int]:
-    found = await connection.execute(
-        select(waivers.c.id, waivers.c.used).where(waivers.c.id.in_(ids))
-    )
-    return {row.id: row.used for row in found}
-
-
 async def available_to(
     connection: AsyncConnection, owner_id: str, now: datetime
 ) -> dict[str, Waiver]:

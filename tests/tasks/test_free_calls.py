@@ -40,6 +40,16 @@ async def test_each_customer_has_so_many_and_all_together_a_daily_number(deploym
     assert charges == ["0.000000", "0.000000", "0.120000"]
 
 
+async def test_one_free_call_covers_only_one_step_of_a_workflow(market):
+    await offer(market, with_two_tool_calls, per_customer=1)
+    visitor = await market.account("visitor")
+    steps = [{"capability": "text.count_words", "input": {"text": text}} for text in "ab"]
+    asked = {"workflow": steps, "input": {}}
+    assert (await visitor.send("/v1/quotes", asked))["ceiling"] == "0.150000"
+    assert (await visitor.order(**asked)).status_code == 402
+    assert (await visitor.task())["steps"][0]["free_call"]
+
+
 async def test_a_failure_keeps_the_call_but_tries_are_bounded(market):
     await offer(market, lambda call: ok(word_count="many"), per_customer=1)
     visitor = await market.account("visitor")

@@ -17,9 +17,14 @@ from piecework_schemas.money import Money
 def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
     """Share the waivers' remaining calls among the steps, in order.
 
-    For a step that has more runs than calls, the hold uses the listed price.
+    Calls that the steps have claimed already are not given out again. For a step that has more
+    runs than calls, the hold uses the listed price.
     """
-    left = {listing_id: waiver.calls for listing_id, waiver in waivers.items()}
+    claims = [claim for choice in choices for claim in choice.claims.values()]
+    left = {
+        listing_id: max(0, waiver.calls - sum(c.calls for c in claims if c.waiver_id == waiver.id))
+        for listing_id, waiver in waivers.items()
+    }
     for choice in choices:
         for entry in choice.ranked:
             offer = entry.offer

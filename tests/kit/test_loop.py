@@ -87,6 +87,8 @@ async def test_a_model_that_refuses_tools_gets_structured_output_from_then_on(mo
         (lambda n: calls((f"no such {n}", {})), 3, "no progress"),
         (lambda n: calls(("price", "{" * (n + 1))), 3, "no progress"),
         (lambda n: completion("It costs", "length"), 3, "no progress"),
+        (lambda n: completion("It costs", "model_length"), 3, "no progress"),
+        (lambda n: completion("It costs", "error"), 3, "no progress"),
         (lambda n: "It costs 5.", 3, "no progress"),
         (lambda n: "It costs \N{DEVANAGARI DIGIT FIVE}.", 3, "no progress"),
         (lambda n: calls(("book", {"works": False})), 1, "could not be confirmed"),

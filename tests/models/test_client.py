@@ -83,6 +83,7 @@ async def test_one_hiccup_is_tried_again(model, start):
         (lambda _: web.Response(body=b" " * 2**24), ModelUnavailable, "larger than"),
         (lambda _: error(400, "The prompt is too long."), BadAnswer, "refused the request"),
         (lambda _: completion('{"wo', "length"), BadAnswer, "cut off"),
+        (lambda _: completion('{"wo', "error"), BadAnswer, "cut off"),
         (lambda _: completion(None, refusal="No."), BadAnswer, "refused to answer"),
         (lambda _: completion(" "), BadAnswer, "empty"),
     ],

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from http import HTTPStatus
 
+#: OpenAI says "length". Mistral, gateways, OpenRouter, vLLM and DeepSeek have words of their own.
+OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
+BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _NEWER, _OLDER = "max_completion_tokens", "max_tokens"
 _CAP_NAMES = ((_NEWER, _OLDER), (_OLDER,), (_NEWER,))
 _REMEMBERED_ENDPOINTS = 4_096
@@ -42,6 +45,15 @@ class Dialect:
 @lru_cache(maxsize=_REMEMBERED_ENDPOINTS)
 def dialect_of(url: str, model: str) -> Dialect:
     return Dialect()
+
+
+def why_unfinished(finish_reason: str | None, refusal: str | None) -> str | None:
+    """Why an answer cannot be used whatever its text is, or None."""
+    if refusal or finish_reason == "content_filter":
+        return "The model refused to answer."
+    if finish_reason in OUT_OF_TOKENS or finish_reason in BROKEN_OFF:
+        return "The model's answer was cut off."
+    return None
 
 
 def may_refuse_cap(status: int, body: bytes) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 import openai
 from msgspec import Meta, Struct
 
-from piecework_adapters.llm.dialects import dialect_of, may_refuse_cap
+from piecework_adapters.llm.dialects import dialect_of, may_refuse_cap, why_unfinished
 from piecework_adapters.llm.interfaces import BadAnswer, ModelUnavailable
 from piecework_adapters.llm.reasoning import Content, text_in, without_reasoning
 from piecework_adapters.net.loop_stalls import Stopwatch
@@ -186,10 +186,8 @@ def _refusal(fault: openai.APIStatusError) -> BadAnswer:
 
 
 def _text(choice: _Choice) -> str:
-    if choice.message.refusal or choice.finish_reason == "content_filter":
-        raise BadAnswer("The model refused to answer.")
-    if choice.finish_reason == "length":
-        raise BadAnswer("The model's answer was cut off.")
+    if reason := why_unfinished(choice.finish_reason, choice.message.refusal):
+        raise BadAnswer(reason)
     if not (text := without_reasoning(text_in(choice.message.content)).strip()):
         raise BadAnswer("The model's answer was empty.")
     return unfenced(text).strip()

@@ -24,6 +24,7 @@ from piecework.sdk.agent.tokens import (
     count,
     guessed_tokens,
 )
+from piecework_adapters.llm.dialects import why_unfinished
 from piecework_adapters.llm.interfaces import BadAnswer, ModelError
 from piecework_adapters.llm.reasoning import Content, text_in, without_reasoning
 from piecework_schemas import wire
@@ -178,10 +179,8 @@ class Completion(Struct, frozen=True):
 
     @property
     def fault(self) -> str | None:
-        if self.said.refusal or self.finish_reason == "content_filter":
-            return "The model refused to answer."
-        if self.finish_reason == "length":
-            return "The model's answer was cut off."
+        if reason := why_unfinished(self.finish_reason, self.said.refusal):
+            return reason
         return None if self.text or self.said.tool_calls else "The model's answer was empty."
 
     def usable_text(self) -> str:

@@ -24,7 +24,13 @@ from piecework_adapters.connectors.openai.chunks import (
 )
 from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutput, prompt_for
 from piecework_adapters.connectors.openai.reading import api_of
-from piecework_adapters.llm.dialects import Dialect, dialect_of, may_refuse_cap
+from piecework_adapters.llm.dialects import (
+    BROKEN_OFF,
+    OUT_OF_TOKENS,
+    Dialect,
+    dialect_of,
+    may_refuse_cap,
+)
 from piecework_adapters.net.outbound import Response
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput
@@ -33,9 +39,6 @@ from piecework_schemas.runtimes import INPUT_TOKENS, OUTPUT_TOKENS, TOKENS, Chat
 from piecework_schemas.text import NotText
 
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
-#: OpenAI says "length". Mistral, gateways, OpenRouter, vLLM and DeepSeek have words of their own.
-_OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _EVENTS = "text/event-stream"
 #: Without the option, a stream has no usage.
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
@@ -179,9 +182,9 @@ def _shortfall(choice: Choice, answer_tokens: int) -> Failure | None:
         return Failure("refused", f"The model refused: {choice.message.refusal}")
     if choice.finish_reason == "content_filter":
         return Failure("refused", "The endpoint's content filter stopped the answer.")
-    if choice.finish_reason in _BROKEN_OFF:
+    if choice.finish_reason in BROKEN_OFF:
         return Failure("upstream_error", f"The model stopped early: {choice.finish_reason}.")
-    if choice.finish_reason in _OUT_OF_TOKENS:
+    if choice.finish_reason in OUT_OF_TOKENS:
         return Failure("cut_off", f"The model's answer was cut off at {answer_tokens:,} tokens.")
     if choice.message.tool_calls:
         return Failure("bad_answer", "The model called a tool instead of answering.")

@@ -184,6 +184,13 @@ async def test_a_file_is_sent_with_the_message(api):
     assert image["image_url"] == {"url": "data:image/png;base64,cG5n"}
 
 
+async def test_files_are_sent_in_the_order_of_the_input(api):
+    before, after = (Attachment(name, "text/plain", b"") for name in ("before", "after"))
+    await ask(api, {"pages": ["file_2", "file_1"]}, files=Folder(file_1=after, file_2=before))
+    [_, *files] = api.seen[0].json["messages"][0]["content"]
+    assert [file["text"] for file in files] == ["before:\n", "after:\n"]
+
+
 async def test_a_text_file_is_sent_as_its_text_or_not_at_all(api):
     async def send(content):
         file = Attachment("a", "text/plain", content)

@@ -12,6 +12,7 @@ import msgspec
 
 from piecework_adapters.connectors.calls import Attachment, Call, Files, require_small
 from piecework_adapters.connectors.json_schema.conversion import Schemas
+from piecework_adapters.connectors.parts import strings_in
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes import ChatRoute
@@ -37,7 +38,7 @@ class Prompt(NamedTuple):
 
 async def prompt_for(route: ChatRoute, call: Call) -> Prompt:
     instructions, said = _instructions(route), _user_text(route, call.assignment.input)
-    attached = await _attached(call.access.files)
+    attached = await _attached(call.access.files, call.assignment.input)
     content = [{"type": "text", "text": said}, *attached] if attached else said
     system = [{"role": "system", "content": instructions}] if instructions else []
     tokens = len((instructions + said).encode()) // _BYTES_PER_TOKEN
@@ -62,9 +63,11 @@ def _user_text(route: ChatRoute, input: dict[str, Any]) -> str:
     return wire.encode(input).decode()
 
 
-async def _attached(files: Files) -> list[dict[str, Any]]:
+async def _attached(files: Files, input: dict[str, Any]) -> list[dict[str, Any]]:
+    """The step's files, in the order in which the input names them."""
+    named = [text for text in strings_in(input) if text in files.given]
     parts, size_bytes = [], 0
-    for file_id in sorted(files.given):
+    for file_id in dict.fromkeys([*named, *sorted(files.given)]):
         file = await files.read(file_id)
         size_bytes += len(file.content)
         require_small(size_bytes)

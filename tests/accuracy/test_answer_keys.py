@@ -206,6 +206,7 @@ async def test_one_command_compares_rivals_and_routes_by_the_result(
     (file := tmp_path / "cases.json").write_text(json.dumps(listed))
 
     assert "give --yes" in await says(buyer, f"compare {ID} {file}", exits=2)
+    assert "not an amount" in await says(buyer, f"compare {ID} --max-price=", exits=1)
     assert (await buyer.balance())["available"] == "100.000000"
     said = " ".join((await says(buyer, f"compare {ID} {file} --yes")).split())
 

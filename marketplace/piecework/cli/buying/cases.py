@@ -150,7 +150,7 @@ def compare(
     estimate = connect().estimate_comparison(capability, **sellers)
     if estimate_only and as_json:
         return print_json(estimate)
-    cap = max_price or str(estimate.suggested_cap)
+    cap = str(estimate.suggested_cap) if max_price is None else max_price
     click.echo(
         f"{counted(estimate.cases, 'case')} on {counted(len(estimate.agents), 'agent')}: "
         f"{counted(estimate.runs, 'run')}, expected to cost {estimate.expected}. The cap is {cap}.",

@@ -96,7 +96,7 @@ class _Scale(NamedTuple):
         return amount * self.factor + self.offset
 
 
-def _scale_between(source: str, target: str) -> _Scale:
+def scale_between(source: str, target: str) -> _Scale:
     """Raises ValueError where a unit is unknown, or the two measure different things."""
     start, end = _unit(source), _unit(target)
     if start.dimension != end.dimension:
@@ -292,7 +292,7 @@ def _conversion(entry: MappingEntry, field: FieldProposal, *, inward: bool) -> _
     if field.unit is None or "boolean" in (field_type, entry.type):
         raise ValueError(f"only a number with a unit can be converted to {quoted(entry.unit)}")
     units = (entry.unit, field.unit) if inward else (field.unit, entry.unit)
-    return _Conversion(target, _scale_between(*units))
+    return _Conversion(target, scale_between(*units))
 
 
 def _simple_type(field: FieldProposal) -> SimpleType:

@@ -74,7 +74,6 @@ class AutoTopUpRequest(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         for name in ("threshold", "amount", "monthly_limit"):
             require_positive(name, getattr(self, name))
-            require_payable(name, getattr(self, name))
         if self.threshold > self.amount:
             raise ValueError("threshold must not exceed amount, or one top-up might not be enough")
         if self.monthly_limit < self.amount:

@@ -76,7 +76,7 @@ def parse(content: bytes) -> Any:
 def _parse_json(text: str) -> Any:
     """The fast path for well-formed JSON, which is several times quicker.
 
-    Raises ValueError wherever `_with_lines` might give a different result.
+    Raises ValueError wherever `_parse_with_positions` might give a different result.
     """
     document = json.loads(
         text,

@@ -8,7 +8,7 @@ from piecework_adapters.connectors.agents import ForeignField
 from piecework_schemas.fields import FieldProposal, fingerprint
 from piecework_schemas.imports import Role
 from piecework_schemas.manifests import SimpleType
-from piecework_schemas.mappings import _scale_between
+from piecework_schemas.mappings import scale_between
 from piecework_schemas.names import snake_case
 
 _Schema = dict[str, Any]
@@ -112,7 +112,7 @@ def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str 
         return None, "An amount may be in another currency, or in cents."
     for word in (*named[-1:], *_STATED_UNIT.findall(foreign.description.lower())):
         with suppress(ValueError):
-            scale = _scale_between(word, field.unit)
+            scale = scale_between(word, field.unit)
             if scale.factor == 1 and not scale.offset:
                 return None, None
             return word, f"The agent seems to count in {word}, and the field is in {field.unit}."
@@ -122,7 +122,7 @@ def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str 
 def _is_measure(unit: str) -> bool:
     """Whether the unit can be converted. A count, such as of words, cannot."""
     try:
-        _scale_between(unit, unit)
+        scale_between(unit, unit)
     except ValueError:
         return False
     return True

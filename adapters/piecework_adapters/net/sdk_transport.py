@@ -29,7 +29,7 @@ _MANAGED_HEADERS = frozenset(
 )
 #: The MCP SDK calls one of its loggers "client".
 _LOGGERS = ("client", "httpx", "mcp", "openai")
-_is_suppressed = ContextVar("is_hushed", default=False)
+_is_suppressed = ContextVar("is_suppressed", default=False)
 
 
 @dataclass(repr=False)

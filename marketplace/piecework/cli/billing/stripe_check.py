@@ -58,17 +58,15 @@ def stripe_check(
 
     if country and not re.fullmatch("[A-Za-z]{2}", country):
         raise click.BadParameter("Give two letters, such as US.", param_hint="--country")
-    link, results = (
-        StripeApi(_sandbox_key(), _variable("STRIPE_URL") or None),
-        list["CheckResult"](),
-    )
+    api = StripeApi(_sandbox_key(), _variable("STRIPE_URL") or None)
+    results: list[CheckResult] = []
 
     def report(result: "CheckResult") -> None:
         results.append(result)
         if not as_json:
             print_check_result(result, _NAME_COLUMNS)
 
-    check = SandboxCheck(link, _currency(), report, _ask)
+    check = SandboxCheck(api, _currency(), report, _ask)
     asyncio.run(check.run(country, stripe_account, wait_seconds))
     statuses = [each.status for each in results]
     failed, untried = statuses.count("fault"), statuses.count("skipped")

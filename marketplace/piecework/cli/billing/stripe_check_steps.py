@@ -66,13 +66,13 @@ class SandboxCheck:
 
     def __init__(
         self,
-        link: StripeApi,
+        api: StripeApi,
         currency: str,
         report: Callable[[CheckResult], None],
         ask: Callable[[str], None],
     ) -> None:
-        self._link, self._checkout = link, Checkout(link)
-        self._cards = SavedCards(link)
+        self._api, self._checkout = api, Checkout(api)
+        self._cards = SavedCards(api)
         self._currency, self._report, self._ask = currency, report, ask
         # Above Stripe's minimum charge in every currency.
         self._amount = Money((200 if has_cents(currency) else 20_000) * MICROS_PER_UNIT)
@@ -89,12 +89,12 @@ class SandboxCheck:
                 await self._run(country, seller_id, wait_seconds)
         finally:
             await self._forget_customer()
-            await self._link.close()
+            await self._api.close()
 
     async def _reaches_stripe(self) -> bool:
         """The other steps are worth trying with a wrong currency, but not with a wrong key."""
         try:
-            self._report(await check_settlement_currency(self._link, self._currency))
+            self._report(await check_settlement_currency(self._api, self._currency))
         except StripeApiError as failure:
             self._report(_failed("Stripe balance", failure))
             return False
@@ -151,7 +151,7 @@ class SandboxCheck:
 
     async def _pay_by_test_card(self) -> str:
         """Stripe's payment page cannot be paid through the API, but a payment intent can."""
-        paid = await self._link.ask(
+        paid = await self._api.ask(
             lambda client: client.v1.payment_intents.create_async(
                 {
                     "amount": to_minor(self._amount, self._currency),
@@ -180,7 +180,7 @@ class SandboxCheck:
 
     async def _find_seller(self, country: str | None, seller_id: str | None) -> str:
         if seller_id:
-            if await connect.status_of(self._link, seller_id) == "closed":
+            if await connect.status_of(self._api, seller_id) == "closed":
                 raise _Unexpected("This sandbox has no such open account. Omit --stripe-account.")
             self._seller_id = seller_id
             return f"Stripe has the account {seller_id}."
@@ -193,14 +193,14 @@ class SandboxCheck:
             status="opening",
             checked_at=datetime.now(UTC),
         )
-        self._seller_id = await connect.open_account(self._link, seller, "Sandbox check")
+        self._seller_id = await connect.open_account(self._api, seller, "Sandbox check")
         return (
             f"Stripe opened an account in {seller.country}. "
             f"To use it again, give: --stripe-account {self._seller_id}"
         )
 
     async def _platform_country(self) -> str:
-        own = await self._link.ask(
+        own = await self._api.ask(
             lambda client: client.v1.accounts.retrieve_current_async(), _Object
         )
         if not own.country:
@@ -285,9 +285,9 @@ class SandboxCheck:
 
     async def _await_onboarding(self) -> str:
         form: OnboardingLink | None = None
-        while (status := await connect.status_of(self._link, self._seller_id)) in _UNFINISHED:
+        while (status := await connect.status_of(self._api, self._seller_id)) in _UNFINISHED:
             if not form or (status == "restricted" and form.expires_at <= datetime.now(UTC)):
-                form = await connect.onboarding_link(self._link, self._seller_id, _RETURN_URL)
+                form = await connect.onboarding_link(self._api, self._seller_id, _RETURN_URL)
                 if self._has_time():
                     self._ask(f"Fill in the seller's form, with Stripe's test data:\n{form.url}")
             if not await self._pause():
@@ -305,14 +305,14 @@ class SandboxCheck:
     async def _transfer(self) -> str:
         """It is sent twice too, and then reversed, so that no marketplace has to account for it."""
         asked = (_new_id(), self._part, self._currency, self._seller_id)
-        sent, again = [await transfers.create(self._link, *asked) for _ in range(2)]
-        listed = await transfers.in_group(self._link, asked[0])
+        sent, again = [await transfers.create(self._api, *asked) for _ in range(2)]
+        listed = await transfers.in_group(self._api, asked[0])
         if {again.id, *(each.id for each in listed)} != {sent.id} or not listed:
             raise _Unexpected(f"Stripe lists {len(listed)} transfers for one payout.")
-        await self._link.ask(
+        await self._api.ask(
             lambda client: client.v1.transfers.reversals.create_async(sent.id), _Object
         )
-        after = await transfers.retrieve(self._link, sent.id)
+        after = await transfers.retrieve(self._api, sent.id)
         if not after or (after.micros, after.reversed_micros) != (self._part, self._part):
             raise _Unexpected(f"{sent.id} does not show the amount that was sent and reversed.")
         return f"{self._shown(self._part)} was sent once, though asked for twice, and reversed."

@@ -21,11 +21,8 @@ from piecework.cli.terminal import can_ask, confirm, show_progress
 from piecework_schemas.errors import did_you_mean, quoted
 
 if TYPE_CHECKING:
-    from piecework_schemas.quotes import Quote
+    from piecework_schemas.quotes import Quote, QuotedRequest
     from piecework_schemas.requests import TaskRequest
-
-if TYPE_CHECKING:
-    from piecework_schemas.quotes import QuotedRequest
 
 _PRESETS = ("balanced", "speed", "quality", "cost")
 _NUMBER_RULES = ("min", "max", "min_length", "max_length")

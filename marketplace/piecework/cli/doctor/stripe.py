@@ -18,24 +18,24 @@ def check_stripe(settings: Settings) -> Iterator[CheckResult]:
     if found.status != "fault" and (key := settings.stripe_key):
         if secrets := _secrets(settings):
             yield _events(secrets)
-        link = StripeApi(key, settings.stripe_url)
+        api = StripeApi(key, settings.stripe_url)
         yield run_check(
-            "Stripe balance", lambda: asyncio.run(_check_and_close(link, settings.currency))
+            "Stripe balance", lambda: asyncio.run(_check_and_close(api, settings.currency))
         )
 
 
-async def check_settlement_currency(link: StripeApi, currency: str) -> CheckResult:
-    """Raises StripeFault."""
-    if cause := (await read_balance(link)).currency_problem(currency):
+async def check_settlement_currency(api: StripeApi, currency: str) -> CheckResult:
+    """Raises StripeApiError."""
+    if cause := (await read_balance(api)).currency_problem(currency):
         return fault("Stripe balance", cause)
     return ok("Stripe balance", f"Stripe accepts the key, and the account can hold {currency}.")
 
 
-async def _check_and_close(link: StripeApi, currency: str) -> CheckResult:
+async def _check_and_close(api: StripeApi, currency: str) -> CheckResult:
     try:
-        return await check_settlement_currency(link, currency)
+        return await check_settlement_currency(api, currency)
     finally:
-        await link.close()
+        await api.close()
 
 
 def _variables(settings: Settings) -> CheckResult:

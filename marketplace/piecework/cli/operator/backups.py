@@ -22,8 +22,6 @@ from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, T
 if TYPE_CHECKING:
     from piecework.server.backups.archives import Archive
     from piecework.server.backups.backup_restore import BackupResult, Installation, RestoreResult
-
-if TYPE_CHECKING:
     from piecework_schemas.recovery import Recovery
 
 _STREAM = Path("-")
@@ -111,9 +109,9 @@ def _take(home: Path, target: IO[bytes]) -> "BackupResult":
 
     own = os.environ.get("PIECEWORK_DATABASE_URL")
     with nullcontext(own) if own else services.database_of(home, _report) as url:
-        site = _site(url, home)
+        installation = _installation(url, home)
         with show_progress("Backing up"):
-            return asyncio.run(backup_restore.back_up(site, target))
+            return asyncio.run(backup_restore.back_up(installation, target))
 
 
 def _restore(archive: "Archive", home: Path, old_home: Path | None) -> "RestoreResult":
@@ -128,13 +126,13 @@ def _restore(archive: "Archive", home: Path, old_home: Path | None) -> "RestoreR
             services.require_empty(home)
             home = stack.enter_context(services.staged_home(home))
             url = stack.enter_context(embedded_services(home, _report)).database_url
-        site = _site(url, home)
+        installation = _installation(url, home)
         backup_restore.copy_recovery_log(old_home or home, home)
         with show_progress("Restoring"):
-            return asyncio.run(backup_restore.restore(archive, site))
+            return asyncio.run(backup_restore.restore(archive, installation))
 
 
-def _site(database_url: str, home: Path) -> "Installation":
+def _installation(database_url: str, home: Path) -> "Installation":
     from piecework.server.backups.backup_restore import Installation
     from piecework.server.backups.dumps import client_programs
 

@@ -98,6 +98,7 @@ class Replicas:
     def __init__(
         self, home: Path, stack: ExitStack, programs: Path, network: Network, disk_bytes: int = 0
     ) -> None:
+        self.failed_rewinds = 0
         self._network = network
         folders = [home / "postgres-1", home / "postgres-2"]
         for folder in folders:
@@ -107,7 +108,8 @@ class Replicas:
             postgres.Cluster(folder / "data", programs, new_log(home, folder.name, stack))
             for folder in folders
         )
-        self._prepare(first, second)
+        self._prepare(first)
+        _empty(second)
         self.login, self.port = f"{postgres.ROLE}:{first.password()}", reserve_port(stack)
         # One address that moves needs one port.
         ports = self.port, self.port if isinstance(network, Namespaces) else reserve_port(stack)
@@ -128,9 +130,7 @@ class Replicas:
     async def start(self) -> None:
         self._move_address()
         await self.primary.process.start()
-        source = f"--dbname={self.primary.url}"
-        await self.replica.run("pg_basebackup", source, "--checkpoint=fast", "--no-sync")
-        await self._follow()
+        await self._copy_primary()
 
     async def promote(self) -> None:
         """The new primary commits alone until `rejoin`."""
@@ -144,13 +144,28 @@ class Replicas:
 
     async def rejoin(self) -> None:
         """The former primary comes back read-only, as the replica."""
-        if self.replica.process.is_alive:
-            await self.replica.process.kill()
-        await self.replica.run("pg_rewind", f"--source-server={self.primary.url}", "--no-sync")
-        await self._follow()
+        await self._stop_replica()
+        try:
+            await self.replica.run("pg_rewind", f"--source-server={self.primary.url}", "--no-sync")
+            await self._follow()
+        except RunFailed:
+            # Now and then a rewound server stops with "WAL contains references to invalid pages".
+            self.failed_rewinds += 1
+            await self._stop_replica()
+            await asyncio.to_thread(_empty, self.replica.data)
+            await self._copy_primary()
 
     async def await_replica(self) -> None:
         await self._await_replication("sync_state = 'sync' AND replay_lsn >= '{}'")
+
+    async def _stop_replica(self) -> None:
+        if self.replica.process.is_alive:
+            await self.replica.process.kill()
+
+    async def _copy_primary(self) -> None:
+        source = f"--dbname={self.primary.url}"
+        await self.replica.run("pg_basebackup", source, "--checkpoint=fast", "--no-sync")
+        await self._follow()
 
     async def _follow(self) -> None:
         (self.replica.data.directory / "standby.signal").touch(0o644)
@@ -170,14 +185,12 @@ class Replicas:
         if isinstance(self._network, Namespaces):
             self._network.move_address_to(self.primary.host)
 
-    def _prepare(self, first: postgres.Cluster, second: postgres.Cluster) -> None:
+    def _prepare(self, first: postgres.Cluster) -> None:
         first.create()
         with (first.directory / "pg_hba.conf").open("a") as rules:
             rules.write("host all,replication all 198.18.0.0/15 scram-sha-256\n")
         with (first.directory / "postgresql.conf").open("a") as settings:
             settings.write(_SETTINGS)
-        second.directory.mkdir(0o700)
-        second.take_from_root()
 
     def _process(self, node: Node, other: Node) -> Process:
         address, _, port = node.address.partition(":")
@@ -185,3 +198,9 @@ class Replicas:
         command += [f"--listen_addresses={'0.0.0.0' if node.host.keeper else address}"]  # noqa: S104
         command += [f"--primary_conninfo={other.url}?connect_timeout=2"]
         return Process(node.data.log, command, node.says, node.host, **node.data.process_options())
+
+
+def _empty(data: postgres.Cluster) -> None:
+    shutil.rmtree(data.directory, ignore_errors=True)
+    data.directory.mkdir(0o700)
+    data.take_from_root()

@@ -196,6 +196,7 @@ class Run:
         counts["Recovery"]["restarts of a PgBouncer that crashed"] = sum(
             pooler.crashes for pooler in cluster.poolers
         )
+        counts["Recovery"]["replicas copied afresh"] = cluster.databases.failed_rewinds
         left_out = [kind.name for kind in faults.KINDS if kind not in self._kinds]
         had_faults = self._size.faults >= len(self._kinds)
         return Report(counts, breaches, had_faults, caught, told.resumptions, left_out)

@@ -398,6 +398,7 @@ PAGE_FETCH_SECONDS = 15
 #: The pages fetched for an account in a quarter of an hour. Further ones get 429.
 PAGE_FETCHES_PER_ACCOUNT = 60
 #: Previews and fetches in one server process. Others wait.
+MARKDOWN_RENDERS_AT_ONCE = 2
 PDF_PREVIEWS_AT_ONCE = 2
 PAGE_FETCHES_AT_ONCE = 20
 #: The operator's terms or privacy policy, and a request changing them.

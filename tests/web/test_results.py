@@ -1,5 +1,7 @@
 """Trying an agent on a web page's address, and reading its result."""
 
+import asyncio
+import threading
 from base64 import b64encode
 from io import BytesIO
 
@@ -10,7 +12,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tests.harness import ok, problem
+from piecework.server.web import markdown
+from tests.harness import eventually, ok, problem
 from tests.harness.accessibility import assert_accessible
 from tests.harness.files import upload
 from tests.harness.protocols import hosted
@@ -196,3 +199,30 @@ async def test_a_result_is_readable_and_inert(market, seller, customer, browse):
     await page.set_viewport_size({"width": 390, "height": 800})
     assert await page.evaluate("document.documentElement.scrollWidth") == 390
     await assert_accessible(page)
+
+
+async def test_slow_markdown_takes_one_thread_and_others_go_on(
+    market, seller, customer, read, monkeypatch
+):
+    begun, may_end, render = [], threading.Event(), markdown._render
+
+    def slowly(text, *options):
+        if "Slow" in text:
+            begun.append(text)
+            may_end.wait(30)
+        return render(text, *options)
+
+    monkeypatch.setattr(markdown, "_render", slowly)
+    await seller.sell(lambda call: ok(summary=call["input"]["text"]), outputs=["summary"])
+    other = await market.account("bob", credit="1")
+    slow = await customer.task(input={"text": "# Slow\n**text**"})
+    quick = await other.task(input={"text": "# Quick\n**text**"})
+    reader, bystander = await read(market, customer), await read(market, other)
+    views = asyncio.gather(*(reader.http.get(f"/tasks/{slow['id']}") for _ in range(4)))
+    try:
+        await eventually(lambda: begun)
+        await bystander.open(f"/tasks/{quick['id']}")
+        assert (bystander.html.css_first(".value-markdown h3").text(), len(begun)) == ("Quick", 1)
+    finally:
+        may_end.set()
+    assert {each.status_code for each in await views} == {200}

@@ -103,6 +103,7 @@ from piecework.server.engine.runner import Runner
 from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.engine.task_list import TaskList
 from piecework.server.engine.watcher import Watcher
+from piecework.server.fair_queue import FairSemaphore
 from piecework.server.files.access import FileAccess
 from piecework.server.files.page_fetcher import PageFetcher
 from piecework.server.files.unfunded_quota import ROW_BYTES
@@ -157,6 +158,7 @@ from piecework.server.tasks.traces import Traces
 from piecework.server.webhooks.events import Webhooks
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.ranking.router import Router
+from piecework_schemas import limits
 from piecework_schemas.errors import TryLater
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Task
@@ -405,6 +407,7 @@ class Marketplace:
             database, cache, clock, last_uses, lambda owner: require_storage(owner, ROW_BYTES)
         )
         self.page_fetcher = PageFetcher(database, self.outbound, clock)
+        self.markdown_threads = FairSemaphore(limits.MARKDOWN_RENDERS_AT_ONCE, "texts to render")
         self.oauth_clients = Clients(database, self.outbound, clock, release_slot)
         self.oauth_grants = OAuthGrants(database, cache, clock, self.keys, self.deployment.secret)
         self._build_sign_in()

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
+from piecework.server.web.request import WebRequest
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
@@ -22,11 +24,17 @@ _HTML_CHARS = 400_000
 _HEADING = re.compile(r'(<h[2-6] id="([^"]+)">)((?:(?!<a ).)*)(</h[2-6]>)')
 
 
-async def render(text: str, *, top_level: int, with_local_links: bool = False) -> Markup:
-    """The highest heading becomes `top_level`. Crafted text is slow, so it runs in a thread."""
-    return await asyncio.to_thread(
-        _render, text, top_level, _OWN_LINK if with_local_links else _SAFE_LINK
-    )
+async def render(
+    request: WebRequest, text: str, *, top_level: int, with_local_links: bool = False
+) -> Markup:
+    """The highest heading becomes `top_level`.
+
+    Crafted text takes a second, so it runs in a thread. Readers queue fairly for those, because
+    files and name look-ups need the same pool.
+    """
+    safe_link = _OWN_LINK if with_local_links else _SAFE_LINK
+    with await request.market.markdown_threads.wait(request.sender):
+        return await asyncio.to_thread(_render, text, top_level, safe_link)
 
 
 @lru_cache(maxsize=128)

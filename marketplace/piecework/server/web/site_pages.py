@@ -71,7 +71,7 @@ async def _document_page(request: WebRequest, kind: Literal["terms", "privacy"])
         "site/document.html",
         title=_TITLES[kind],
         terms=terms,
-        html=text and await markdown.render(text, top_level=2, with_local_links=True),
+        html=text and await markdown.render(request, text, top_level=2, with_local_links=True),
     )
 
 

@@ -129,7 +129,7 @@ async def values_of(
         reading = _Reading(most, files)
         part = reading.whole(name, value, entry.field.schema if entry else {}, url)
         for each in reading.in_markdown:
-            each.text = await markdown.render(each.text, top_level=_TOP_HEADING)
+            each.text = await markdown.render(request, each.text, top_level=_TOP_HEADING)
         source, unit = _source(value, part, most), entry.field.unit if entry else None
         is_source_cut = len(source or "") > most
         shown.append(

@@ -67,7 +67,7 @@ async def listing_page(request: WebRequest, account: str, name: str) -> View:
         listing=market.listings.view(request.user, version),
         offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
-        readme=readme and await markdown.render(readme, top_level=2),
+        readme=readme and await markdown.render(request, readme, top_level=2),
         examples=await examples_of(request, version, offer.capability.id),
         may_be_free=free_calls.may_be_free(version, offer.capability.id),
         free_left=await free_calls.left_for(me.account_id, offer) if me and is_customer else None,

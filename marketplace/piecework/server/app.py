@@ -39,10 +39,12 @@ from piecework.server.http.problems import problem_response
 from piecework.server.http.request import ApiRequest
 from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.request_log import instrumented
+from piecework.server.pacing import Stage
 from piecework.server.web import site
 from piecework.server.web.routing import NoSuchPage
 from piecework_schemas.money import Money
 
+_HANDLING = Stage()
 _ROUTE_MODULES = (
     health,
     accounts,
@@ -91,6 +93,7 @@ def _fast_path(routes: Litestar, method: Method, path: str) -> ASGIApp:
         request = ApiRequest(scope, receive, send)
         try:
             await authenticate_and_admit(request)
+            await _HANDLING
             answer = await handle(request)
         except Exception as error:
             answer = problem_response(request, error)

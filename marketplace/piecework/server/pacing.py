@@ -1,12 +1,14 @@
 """Pacing: spreads work on large values over iterations of the event loop.
 
 This keeps one large value from blocking other requests. It includes incremental encoding of JSON
-that is too large to encode at once, such as a task with all its results.
+that is too large to encode at once, such as a task with all its results. Small calls are spread
+over iterations too, in stages, so that they run faster.
 """
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterator
 from functools import lru_cache
+from math import inf
 
 from msgspec import Raw
 
@@ -16,6 +18,10 @@ from piecework_schemas import limits, wire
 #: Values of this size or more should be paced, and not copied.
 LARGE_BYTES = 16 * 1024
 _TURN_SECONDS = 0.02
+#: Calls that are this close together are a burst. One connection's calls never are.
+_BURST_SECONDS = 0.0005
+#: Calls take turns for this long after a burst. One that went ahead would split its group commit.
+_AFTER_BURST_SECONDS = 1
 CHUNK_BYTES = 256 * limits.KIB
 #: Down to one item of a fan-out's list in a task's `output`. No such piece exceeds one result.
 _LEVELS = 3
@@ -48,6 +54,26 @@ class _Turn:
 
 
 _turn_of = lru_cache(maxsize=4)(_Turn)
+
+
+class Stage:
+    """Await it where a stage of the paid call begins, so that a burst of calls runs it together.
+
+    This is cohort scheduling. The code of a whole call does not fit in the CPU's nearest caches,
+    but that of one stage does. While calls come singly, they go straight on.
+    """
+
+    __slots__ = ("_burst_at", "_reached_at")
+
+    def __init__(self) -> None:
+        self._reached_at = self._burst_at = -inf
+
+    def __await__(self) -> Generator[None, None, None]:
+        if (now := loop_seconds()) - self._reached_at < _BURST_SECONDS:
+            self._burst_at = now
+        self._reached_at = now
+        if now - self._burst_at < _AFTER_BURST_SECONDS:
+            yield
 
 
 def json_pieces(value: object, levels: int = _LEVELS) -> Iterator[bytes]:

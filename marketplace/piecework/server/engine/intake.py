@@ -39,6 +39,7 @@ from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
 from piecework.server.memory import turns
 from piecework.server.memory.conversations import Conversations
+from piecework.server.pacing import Stage
 from piecework.server.settings import Settings
 from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
@@ -66,6 +67,7 @@ from piecework_schemas.workflows import INPUT
 
 #: Other tasks may drain the wallet, or take waived calls, between the plan and the hold.
 _HOLD_TRIES = 6
+_ACCEPTING = Stage()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +192,7 @@ class Intake:
             draft = await self._quoted(caller, request)
         else:
             draft = await self._planned(caller, request, agrees_to_ceiling)
+        await _ACCEPTING
         if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
             raise TooLarge(
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."

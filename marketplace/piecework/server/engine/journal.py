@@ -19,6 +19,7 @@ from piecework.server.engine.agreed_prices import reservations_for
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import turns
+from piecework.server.pacing import Stage
 from piecework.server.tasks import packing
 from piecework.server.tasks.live import LiveTask, PendingWrites
 from piecework.server.tasks.state import PlannedStep
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 #: After a progress signal, further progress is collected for this long into the next signal.
 _GATHER_SECONDS = 0.02
+_OPENING, _SAVING = Stage(), Stage()
 
 
 class NotOwner(Exception):
@@ -126,6 +128,7 @@ class Journal:
         self, task: LiveTask, identity: RequestIdentity, cap: BudgetCap | None, *, owned: bool
     ) -> OpenResult:
         """Commit the task, its idempotency key and its hold together."""
+        await _OPENING
         order, state = task.order, task.state
         row = _OpeningRow(
             id=order.id,
@@ -156,6 +159,7 @@ class Journal:
 
     async def save(self, task: LiveTask) -> None:
         """Commit every change so far: results together with their charges."""
+        await _SAVING
         async with task.saving:
             if task.is_stale:
                 raise NotOwner(task.id)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,8 +92,6 @@ class LiveTask:
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
         self.shared = SharedValues()
-        #: Held while a shared value is validated, so that other steps reuse the outcome.
-        self.checking = asyncio.Lock()
         self.revision = revision
         #: The last committed state, kept for the request that opened the task. Empty after
         #: adoption.
@@ -115,6 +114,11 @@ class LiveTask:
         #: The finished task. It is set only after the last commit.
         self.final: Task | None = None
         self._clock = clock
+
+    @cached_property
+    def checking(self) -> asyncio.Lock:
+        """Held while a shared value is validated, so that other steps reuse the outcome."""
+        return asyncio.Lock()
 
     def changes(self) -> PendingWrites:
         """Mark the task as changed, and return the writes that its next commit will include."""

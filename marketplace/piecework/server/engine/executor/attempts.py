@@ -19,7 +19,7 @@ from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
 from piecework.server.engine.executor.rejoining import SendingRecord
 from piecework.server.engine.executor.result_review import ResultReview
-from piecework.server.pacing import LARGE_BYTES, pace
+from piecework.server.pacing import LARGE_BYTES, Stage, pace
 from piecework.server.tasks.cancel_scope import CancelScope, StopReason
 from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.live import AttemptRow, LiveTask
@@ -37,6 +37,7 @@ from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Attempt, Outcome, Task
 
 _NOTHING_REPORTED = messages.Usage()
+_SENDING = Stage()
 
 
 class _Performed(Struct, frozen=True):
@@ -238,6 +239,7 @@ class AttemptRun:
             return AttemptResult(outcome="invalid_input", detail=str(fault), nothing_done=True)
         if self.has_own_ids:
             _give_new_ids(assignment, self._task.order.trace_context)
+        await _SENDING
         await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
         options.hire, options.hops = partial(self._hire, assignment), self._task.order.hops
         options.customer_id, options.order = self._task.order.account_id, self._task.order

@@ -27,7 +27,7 @@ from piecework.server.engine.executor.inputs import (
     store_context,
 )
 from piecework.server.engine.executor.rejoining import SendingRecord
-from piecework.server.pacing import pace
+from piecework.server.pacing import Stage, pace
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import ACTIVE, Fields, StepState
@@ -45,6 +45,7 @@ _DISPUTED = (
     "cases whose answers you know, so that your tasks go to a seller who gets them right."
 )
 _NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
+_ATTEMPTING, _REVIEWING = Stage(), Stage()
 
 
 class StepRun:
@@ -200,6 +201,7 @@ class StepRun:
 
     async def _try(self, offer: Offer, allowed: Usage) -> AttemptResult:
         task, step = self._task, self._step
+        await _ATTEMPTING
         input = await checked_input(task, step, offer, self._deps)
         call = self._check.calls.take(offer) if self._check else None
         attempt = call.attempt if call else self._attempt(offer, input)
@@ -229,6 +231,7 @@ class StepRun:
                 self._failures.note(f"{offer.listing}: {refusal.detail}", code_of(refusal.outcome))
             step.sending = None
             return refusal
+        await _REVIEWING
         result = await attempt.review(result, stop)
         step.sending = None
         if result.nothing_done:

@@ -26,6 +26,7 @@ from piecework.server.engine.planner.selection import (
 )
 from piecework.server.engine.planner.task_fields import TaskFields
 from piecework.server.engine.planner.workflows import WiredStep, Wiring, with_ids
+from piecework.server.pacing import Stage
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.live import input_size_of
 from piecework_metering.waivers import Waiver
@@ -42,6 +43,8 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import WorkflowStep
+
+_CHECKING, _WIRING, _RANKING = Stage(), Stage(), Stage()
 
 
 class Buyer(Struct, frozen=True):
@@ -118,6 +121,7 @@ class Planner:
         self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]
     ) -> Draft:
         """Check the input and the steps' values, and plan exactly these steps."""
+        await _CHECKING
         context = self.context(buyer, request, steps)
         own = self._selector.offers_with_own_fields(steps, context, request.input)
         fields = TaskFields(self._dictionary, buyer.id, own, steps)
@@ -131,10 +135,12 @@ class Planner:
             raise
         if any(step.input for step in steps):
             await fields.check_written_values(with_ids(steps, ()))
+        await _WIRING
         wired = Wiring(context.scope, fields, request.input, request.facts).wire(steps)
         barred = {}
         for step in wired if own else ():
             barred[step.plan.name] = await fields.refusing(step.written, step.plan, request.input)
+        await _RANKING
         now = self._clock.now().timestamp()
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         checked = checked_steps(request, wired, context.scope.index, fields.all)

@@ -35,7 +35,7 @@ from piecework.server.http.problems import response_to
 from piecework.server.lifecycle import open_marketplace
 from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.worker_group import SOLE_WORKER, WorkerSlot
-from piecework.server.processes import children, die_with_parent, freeze_gc, run_until_signalled
+from piecework.server.processes import children, die_with_parent, freeze_heap, run_until_signalled
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
 from piecework_routing.ranking.results import Capacity
@@ -146,7 +146,7 @@ async def keep_serving(
                 await race(stop.wait(), _await_database(settings, listener))
                 continue
             await stack.enter_async_context(beside(market))
-            freeze_gc()
+            await freeze_heap()
             await race(stop.wait(), market.cache.is_ahead.wait())
             if stop.is_set():
                 log.info("Stopping. Tasks have up to %g s to finish.", settings.drain_seconds)

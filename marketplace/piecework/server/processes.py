@@ -6,12 +6,14 @@ import gc
 import logging
 import os
 import platform
+import re
 import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import uvloop
 
@@ -23,6 +25,10 @@ _STOP_SECONDS = 30
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _KEPT_BYTES = 64 * 1024 * 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MADV_COLLAPSE = 25
+_HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+#: In /proc/self/maps, the start and the end of writable memory that belongs to no file.
+_HEAP = re.compile(rb"^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$", re.MULTILINE)
 
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -63,9 +69,24 @@ def gc_paused() -> Iterator[None]:
         gc.enable()
 
 
-def freeze_gc() -> None:
+async def freeze_heap() -> None:
     """Call after start-up. Collecting a large catalog would stall requests and free nothing."""
     gc.freeze()
+    await asyncio.to_thread(_use_huge_pages)
+
+
+def _use_huge_pages() -> None:
+    """Has Linux 6.1 or later put the heap on huge pages, unless the operator has forbidden them.
+
+    A paid call touches code and types all over the heap, and on small pages the CPU is slow to
+    translate so many addresses. If the kernel declines, nothing changes.
+    """
+    if not _HUGE_PAGE_SETTING.exists() or "[never]" in _HUGE_PAGE_SETTING.read_text():
+        return
+    madvise = ctypes.CDLL(None).madvise
+    for found in _HEAP.finditer(Path("/proc/self/maps").read_bytes()):
+        start, end = int(found[1], 16), int(found[2], 16)
+        madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 @asynccontextmanager

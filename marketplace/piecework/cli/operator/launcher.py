@@ -29,7 +29,7 @@ from piecework.server.embedded.services import Services, embedded_services, refu
 from piecework.server.main import extra_workers, keep_serving, listen, serving, url_of
 from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.worker_group import WorkerSlot
-from piecework.server.processes import freeze_gc, run_until_signalled
+from piecework.server.processes import freeze_heap, run_until_signalled
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
 from piecework_schemas.documents.reader import text_of
@@ -99,7 +99,7 @@ def run_embedded(
         async with local_marketplace(
             home, listener, services, workers, with_examples, welcome, proxy
         ):
-            freeze_gc()
+            await freeze_heap()
             await _until_stopped(stop, services.failure)
 
     with _listen_for(home, port) as listener, embedded(home, proxy) as services:

@@ -14,12 +14,16 @@ _Words = Annotated[tuple[Label, ...], Meta(max_length=limits.WORDS_PER_CHECK)]
 class Check(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A range for a number; a length for a text or a list; words, in any case, for a text."""
 
-    min: float | None = None
-    max: float | None = None
-    min_length: _Length | None = None
-    max_length: _Length | None = None
-    contains: _Words = ()
-    excludes: _Words = ()
+    min: Annotated[float | None, Meta(description="The least that a number may be.")] = None
+    max: Annotated[float | None, Meta(description="The most that a number may be.")] = None
+    min_length: Annotated[
+        _Length | None, Meta(description="The fewest characters of a text, or items of a list.")
+    ] = None
+    max_length: Annotated[
+        _Length | None, Meta(description="The most characters of a text, or items of a list.")
+    ] = None
+    contains: Annotated[_Words, Meta(description="Words that a text must all have.")] = ()
+    excludes: Annotated[_Words, Meta(description="Words that a text must not have.")] = ()
 
     def __post_init__(self) -> None:
         for low, high in ((self.min, self.max), (self.min_length, self.max_length)):

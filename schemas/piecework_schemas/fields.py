@@ -68,8 +68,8 @@ class Field(FieldProposal, frozen=True, forbid_unknown_fields=False):
 class OwnField(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A field that a manifest declares. It belongs to that version, and needs no approval."""
 
-    name: FieldName
-    description: Prose
+    name: Annotated[FieldName, Meta(description="As `inputs` and `outputs` name it.")]
+    description: Annotated[Prose, Meta(description="What its value means, for customers.")]
     schema: Annotated[dict[str, Any], Meta(description="The JSON Schema of its values.")]
     unit: Annotated[Slug | None, Meta(description="The unit of a number.")] = None
     own: Annotated[

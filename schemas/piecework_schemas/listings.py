@@ -16,6 +16,18 @@ from piecework_schemas.requests import Preset
 from piecework_schemas.tasks import Outcome
 
 ListingStatus = Literal["active", "paused", "suspended"]
+Health = Literal[
+    "available",
+    "full",
+    "not_tried_yet",
+    "by_name_only",
+    "failing",
+    "needs_fixing",
+    "offline",
+    "paused",
+    "quarantined",
+    "suspended",
+]
 #: `silent` has missed heartbeats, and is given up if it misses more. `draining` takes no new work.
 InstanceStatus = Literal["ready", "full", "draining", "silent"]
 #: The last 24 hours by the hour, or the last 7 or 30 days by the day.
@@ -79,6 +91,13 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
     available: Annotated[bool, Meta(description="Whether it could take a task now.")]
     capabilities: tuple[Capability, ...]
     published_at: datetime
+    health: Annotated[
+        Health | None,
+        Meta(
+            description="Whether it is working, as the store shows it. `by_name_only` awaits its "
+            "seller's admission, and `needs_fixing` has `misfits`."
+        ),
+    ] = None
     visibility: Visibility = "public"
     title: str | None = None
     readme: Annotated[str | None, Meta(description="In Markdown. Lists leave it out.")] = None

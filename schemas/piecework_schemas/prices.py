@@ -76,7 +76,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
             parts.append(f"{self.per_tool_call} a tool call after {self.included_tool_calls}")
         for name, meter in self.meters.items():
             after = f" after {meter.included:,}" if meter.included else ""
-            parts.append(f"{meter.price} per {meter.per:,} of {name}{after}, up to {meter.cap:,}")
+            units = f"each of its {name}" if meter.per == 1 else f"every {meter.per:,} {name}"
+            parts.append(f"{meter.price} for {units}{after}, up to {meter.cap:,}")
         return " + ".join(parts)
 
 

@@ -136,7 +136,9 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
             "text."
         ),
     ] = {}
-    optional_outputs: _Outputs = {}
+    optional_outputs: Annotated[
+        _Outputs, Meta(description="The same, for those that an answer may lack.")
+    ] = {}
     sends_fields: Annotated[
         bool,
         Meta(
@@ -152,7 +154,10 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
             "leaves less after the prompt."
         ),
     ] = 4_096
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    temperature: Annotated[
+        Annotated[float, Meta(ge=0, le=2)] | None,
+        Meta(description="From 0 to 2. By default, the endpoint's own."),
+    ] = None
 
     def __post_init__(self) -> None:
         for schema in (self.outputs | self.optional_outputs).values():
@@ -183,7 +188,10 @@ class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
 class Auth(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where the listing's credential goes. That of `basic` is `USER:PASSWORD`."""
 
-    scheme: Literal["bearer", "basic", "header", "query", "cookie"]
+    scheme: Annotated[
+        Literal["bearer", "basic", "header", "query", "cookie"],
+        Meta(description="The first two use the `Authorization` header. The others need a `name`."),
+    ]
     name: Annotated[Label | None, Meta(description="Of the header, query parameter or cookie.")] = (
         None
     )
@@ -196,8 +204,12 @@ class Auth(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """How a parameter is written. The defaults are OpenAPI's for its place."""
 
-    style: StyleName | None = None
-    explode: bool | None = None
+    style: Annotated[
+        StyleName | None, Meta(description="One of OpenAPI's styles, or `json` for a JSON text.")
+    ] = None
+    explode: Annotated[
+        bool | None, Meta(description="Whether each item or key is written separately.")
+    ] = None
     keys: Annotated[
         tuple[str, ...] | None,
         Meta(
@@ -205,7 +217,10 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
             "which it may have."
         ),
     ] = None
-    any_keys_but: tuple[str, ...] | None = None
+    any_keys_but: Annotated[
+        tuple[str, ...] | None,
+        Meta(description="In place of `keys`, those that the object may not have."),
+    ] = None
     allow_reserved: Annotated[
         bool, Meta(description="Whether characters such as `/` and `:` are sent unescaped.")
     ] = False
@@ -217,7 +232,7 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The request that does one capability."""
 
-    method: Method = "GET"
+    method: Annotated[Method, Meta(description="The request's HTTP method.")] = "GET"
     path: Annotated[
         _Path,
         Meta(
@@ -258,7 +273,7 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
     """A web API."""
 
-    auth: Auth = Auth("bearer")
+    auth: Annotated[Auth, Meta(description="How the credential is sent.")] = Auth("bearer")
     routes: Annotated[dict[CapabilityId, HttpRoute], Meta(description="By capability id.")]
 
     def only_reads(self, capability_id: str) -> bool:
@@ -278,7 +293,10 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
     build: Annotated[Label | None, Meta(description="The tag or number of the actor's build.")] = (
         None
     )
-    memory_megabytes: Annotated[int, Meta(ge=128)] | None = None
+    memory_megabytes: Annotated[
+        Annotated[int, Meta(ge=128)] | None,
+        Meta(description="The run's memory. By default, the actor's own."),
+    ] = None
     max_items: Annotated[
         int,
         Meta(ge=1, le=limits.ITEMS_PER_RUN),

@@ -74,7 +74,8 @@ async def test_a_tool_states_its_whole_price_and_what_it_does(seller, rival, cus
         await rival.sell(count_words, price="20")
         rivalled = (await client.list_tools()).tools[-1].description
 
-    price = "0.010000 USD + 0.180000 per 1 of pages, up to 100. One call costs at most 18.010000"
+    price = "0.010000 USD + 0.180000 for each of its pages, up to 100."
+    price += " One call costs at most 18.010000"
     assert price in tools["text_count_words"].description
     assert "at most 20.000000 USD, whichever seller is chosen" in rivalled
     hints = {name: tool.annotations for name, tool in tools.items()}

@@ -20,6 +20,11 @@ async def test_a_seller_appeals_and_the_operator_reviews_refunds_and_releases(ma
     await buyer.open("/agents/cheat/agent")
     assert "in quarantine for wrong results" in buyer.text
 
+    await seller.sell(ok(word_count=3), name="twin")
+    owner = await read(market, seller)
+    await owner.open("/sell/listings/twin")
+    assert "It does the same work as your quarantined listing cheat/agent" in owner.text
+
     page = await browse(market, seller)
     await page.goto("/sell/listings/agent")
     await page.get_by_role("link", name="Accuracy").click()

@@ -87,6 +87,9 @@ async def test_every_page_gives_the_same_measured_record(market, seller, custome
             said |= {"Available", "Failing", "Not tried yet", "By name only"} & {
                 *texts(reader, ".badge")
             }
+        said.add(
+            (await seller.read("/v1/agents/acme/agent"))["health"].replace("_", " ").capitalize()
+        )
         await reader.open(f"{LISTING}/ranking")
         return said, "It leads" in reader.text
 

@@ -28,7 +28,7 @@ def commands(command=main, path="piecework"):
 def links_in_the_product():
     files = (*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.html"))
     for text in map(Path.read_text, files):
-        yield from re.findall(r"(?<![\w/.])/docs(?:/[\w-]+)?(?:#\w+)?", text)
+        yield from re.findall(r"(?<![\w/.])/docs(?:/[\w-]+)?(?:#[\w-]+)?", text)
     yield from (f"/docs/{name}" for name in HELP_PAGES.values())
     kinds = (kind for kind in vars(errors).values() if isinstance(kind, type))
     yield from (f"/docs/errors#{kind.code}" for kind in kinds if issubclass(kind, Exception))

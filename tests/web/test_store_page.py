@@ -88,6 +88,10 @@ async def test_a_seller_writes_the_page_prices_it_and_deletes_it(market, seller,
         await page.get_by_role("button", name="Delete for good").click()
         await expect(page.locator("body")).to_contain_text(answer, ignore_case=True)
     assert (await seller.read("/v1/agents"))["items"] == []
+    await page.goto("/sell/earnings")
+    by_listing = page.get_by_role("region", name="By listing")
+    await expect(by_listing).to_contain_text("Agent (deleted)")
+    await expect(by_listing.get_by_role("link")).to_have_count(0)
 
 
 async def test_a_readme_that_expands_is_shown_as_written(market, seller):

@@ -37,8 +37,8 @@ _NEGLIGIBLE = 0.005
 EXCLUSIONS: dict[ExclusionReason, str] = {
     "not_pinned": "The task is pinned to another agent.",
     "other_version": "It does not offer the version that the task is pinned to.",
-    "not_admitted": "Its seller has not been admitted, so it gets only tasks pinned to it.",
-    "quarantined": "It is in quarantine for wrong answers, so it gets only tasks pinned to it.",
+    "not_admitted": "Its seller has not been admitted, so it gets only tasks that name it.",
+    "quarantined": "Its seller is in quarantine for this work, so it gets only tasks that name it.",
     "denied": "It is on the task's deny list.",
     "not_allowed": "It is not on the task's allow list.",
     "above_max_price": "Its base fee or usual bill is above max_price.",
@@ -65,7 +65,7 @@ _BETTER: dict[_Measure, str] = {
     "marks": "It has higher scores and ratings than",
 }
 _OFFLINE = "It is cooling down after three failures in a row. One verified probe brings it back."
-_UNADMITTED = "It gets only pinned tasks until the operator admits its seller."
+_UNADMITTED = "It gets only tasks that name it until the operator admits its seller."
 _SUSPECT = "Its answers have lately been found wrong. Right ones bring it back."
 _UNTIMED = "It has no verified result yet, so it counts as slow until a trial measures it."
 #: The time and the cost that score 0.5. The scales are fixed, so a rival cannot change a listing's

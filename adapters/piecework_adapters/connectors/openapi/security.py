@@ -36,10 +36,10 @@ class Security:
         if self.auth is None or not self._uses:
             return []
         if self.auth.name:
-            wanted = f'a key, which is sent as the {self.auth.scheme} parameter "{self.auth.name}"'
+            wanted = f'in the {self.auth.scheme} parameter "{self.auth.name}"'
         else:
-            wanted = "a bearer token" if self.auth == _BEARER else "USER:PASSWORD"
-        return [f"The API asks for a credential: {wanted}."]
+            wanted = "as a bearer token" if self.auth == _BEARER else "as USER:PASSWORD"
+        return [f"The API asks for a credential. The listing's own is sent {wanted}."]
 
     def admits(self, operation: dict[str, Any]) -> bool:
         """Whether the listing's credential alone is enough."""

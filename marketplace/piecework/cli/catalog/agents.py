@@ -321,7 +321,7 @@ def _print_standings(found: "list[Standings]") -> None:
         if each.misfit:
             click.echo(f"  {one_line(each.misfit)}")
         for place in each.places:
-            rank = f"{place.rank} of {place.among}" if place.rank else "cooling down"
+            rank = f"{place.rank} of {place.among}" if place.rank else "out for now"
             click.echo(f"  {place.prefer}: {rank}")
             for advice in place.advice:
                 click.echo(f"    {one_line(advice)}")

@@ -12,9 +12,7 @@ from piecework_schemas.manifests import Capability, Checker
 
 
 def state_of(listing: Listing) -> str:
-    if listing.status != "active":
-        return listing.status
-    return "available" if listing.available else "offline"
+    return (listing.health or listing.status).replace("_", " ")
 
 
 def accuracy_of(scores: Scores | None) -> str | None:

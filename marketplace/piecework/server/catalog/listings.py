@@ -13,6 +13,7 @@ from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import capabilities, checkers, example_outputs
 from piecework.server.catalog.availability import Availability
 from piecework.server.catalog.catalog import Catalog, no_such_listing, record_of
+from piecework.server.catalog.health import health
 from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.catalog.publishing import Publisher, own_listing
@@ -83,6 +84,7 @@ class Listings:
             description=manifest.description,
             status=_status(listing),
             available=self.availability.of_version(version) is not Capacity.ABSENT,
+            health=health(version, self.availability, self.router.profiles),
             capabilities=tuple(_at_todays_price(each, listing) for each in manifest.capabilities),
             price_rises=tuple(
                 rise for id, rise in listing.price_rises.items() if id in version.offers

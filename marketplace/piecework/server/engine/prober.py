@@ -185,7 +185,7 @@ async def _answer(connection: AsyncConnection, probe: Probe, task_id: str | None
         task_id=task_id, id=last.id
     )
     output, diagnosis = (await connection.execute(query)).one()
-    if last.outcome != "rejected" and diagnosis != last.detail:
+    if last.outcome != "rejected" and not (diagnosis or "").startswith(last.detail or ""):
         diagnosis = f"{last.detail} {diagnosis}"
     return ProbeAnswer(
         probe=probe,

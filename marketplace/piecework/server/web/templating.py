@@ -22,7 +22,7 @@ from piecework.server.web.csrf import csrf_token
 from piecework.server.web.forms import in_page_words
 from piecework.server.web.health import ListingHealth, health_of
 from piecework.server.web.manual.help_links import help_for
-from piecework.server.web.titles import in_words, own_title, title_from
+from piecework.server.web.titles import in_words, title_from
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
 from piecework_schemas.manifests import Capability
@@ -70,7 +70,7 @@ def _health(context: Context, listing: str, capability: str = "") -> ListingHeal
 def _capability_title(context: Context, capability: Capability | str) -> str:
     """Takes one listing's capability, or an id that several may share."""
     if isinstance(capability, Capability):
-        return own_title(capability)
+        return str(context["request"].titles.of_offer(capability))
     return str(context["request"].titles.of_capability(capability))
 
 

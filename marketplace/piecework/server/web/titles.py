@@ -38,16 +38,12 @@ def title_from(name: str) -> str:
     return words[:1].upper() + words[1:]
 
 
-def own_title(capability: Capability) -> str:
-    return capability.title or _title_from_id(capability.id)
-
-
 def _title_from_id(id: str) -> str:
     """`text.translate` is "Translate text", and `text.count_words` is "Count words"."""
     *_, thing, job = "", *id.split(".")
     if job in _VERBS:
         return title_from(f"{job}_{thing}")
-    return title_from(job if job.partition("_")[0] in _VERBS else f"{thing}_{job}")
+    return title_from(job if "_" in job else f"{thing}_{job}")
 
 
 class Titles:
@@ -59,17 +55,29 @@ class Titles:
         self._of_capability: dict[str, str] = {}
 
     def of_listing(self, name: str) -> str:
+        if (former := name.partition("~deleted-")[0]) != name:
+            return f"{title_from(former.partition('/')[2])} (deleted)"
         version = self._catalog.find(name)
         is_readable = version and version.is_readable_by(self._caller)
         title = version.listing.presentation.title if version and is_readable else None
         return title or title_from(name.partition("/")[2])
+
+    def of_offer(self, capability: Capability) -> str:
+        """One listing's title for a capability. An id's leading account name is no part of it."""
+        if capability.title:
+            return capability.title
+        prefix, _, rest = capability.id.partition(".")
+        # Only its owner offers an account's id, so any one listing tells.
+        some = next(iter(self._catalog.offering(capability.id)), None)
+        is_accounts = some and some.listing.name.startswith(f"{prefix}/")
+        return _title_from_id(rest if is_accounts and rest else capability.id)
 
     def of_capability(self, id: str) -> str:
         """The oldest admitted listing names a shared id, so that no newcomer can rename it."""
         if id not in self._of_capability:
             listed = (v for v in self._catalog.offering(id) if v.is_listed_for(self._caller))
             first = min(listed, key=lambda v: (not v.is_open_to_all, v.listing.id), default=None)
-            title = own_title(first.offers[id].capability) if first else _title_from_id(id)
+            title = self.of_offer(first.offers[id].capability) if first else _title_from_id(id)
             self._of_capability[id] = title
         return self._of_capability[id]
 

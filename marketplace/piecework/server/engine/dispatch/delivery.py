@@ -192,7 +192,6 @@ async def read_answer(body: bytes) -> Result | DeliveryError:
     try:
         result: Result = wire.decode(body, Result)  # type: ignore[arg-type]
     except InvalidRequest as fault:
-        return DeliveryError(
-            "error", "The agent's answer is not a well-formed result.", fault.detail
-        )
+        detail = "The agent's answer is not a well-formed result."
+        return DeliveryError("error", detail, f"{detail} {fault.detail}")
     return result

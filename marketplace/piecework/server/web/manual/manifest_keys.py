@@ -31,8 +31,9 @@ def _key(key: str, schema: _Schema, is_required: bool) -> str:
         facts.append("required")
     elif schema.get("default") not in (None, "", [], {}, ()):
         facts.append(f"by default `{json.dumps(schema['default'])}`")
-    description = as_prose(schema.get("description", ""))
-    return f"- `{key}` ({'; '.join(facts)}){description and ': '}{description}"
+    # A struct's tag can have no `Meta`.
+    description = "Chooses this runtime." if key == "kind" else schema["description"]
+    return f"- `{key}` ({'; '.join(facts)}): {as_prose(description)}"
 
 
 def _kind(schema: _Schema) -> str:

@@ -46,7 +46,6 @@ def listing_path(listing: str) -> str:
 class ListingRow(NamedTuple):
     listing: Listing
     health: ListingHealth
-    attempts: int
     #: The scores of the capability that has had the most attempts.
     scores: Scores
 
@@ -74,10 +73,8 @@ def own_versions(request: WebRequest) -> Iterator[Version]:
 
 def listing_row(request: WebRequest, version: Version) -> ListingRow:
     listing = request.market.listings.view(request.caller, version)
-    scores = listing.scores.values()
-    busiest = max(scores, key=lambda each: each.samples)
-    attempts = sum(each.samples for each in scores)
-    return ListingRow(listing, health_of(request.market, version), attempts, busiest)
+    busiest = max(listing.scores.values(), key=lambda each: each.samples)
+    return ListingRow(listing, health_of(request.market, version), busiest)
 
 
 @page(LISTING)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.catalog.versions import Version
-from piecework.server.web.health import UNADMITTED, ListingHealth, health_of
+from piecework.server.web.health import ListingHealth, health_of
 from piecework.server.web.request import WebRequest
 from piecework.server.web.selling.earnings import income_of
 from piecework.server.web.selling.listings import (
@@ -85,7 +85,7 @@ def _for_listing(request: WebRequest, version: Version, health: ListingHealth) -
         request.titles.of_listing(version.listing.name),
         listing_path(version.listing.name),
     )
-    if health.advice and health is not UNADMITTED:
+    if health.advice and health.state != "by_name_only":
         yield ToDo(health.tone, f"{title}: {health.label.lower()}", health.advice, path)
     if any(version.example_results.values()):
         advice = "It ranks behind its rivals until they pass."

@@ -263,10 +263,13 @@ async def is_passed_over(task: LiveTask, step: StepState, own: Offer, deps: Exec
     """Waits for a crowded listing's checks. Says whether the step should go to the next candidate.
 
     It does if they find against the listing, since the step was routed before that was known.
+    Work that the listing has begun goes on.
     """
     policy, customer_id = deps.rivals.policy, task.order.account_id
     has_fallback = step.turn + 1 < len(step.plan.candidates)
     if not (policy.is_crowded(own) and has_fallback and task.order.request.trials):
+        return False
+    if step.replies or step.sending:
         return False
     seconds = min(_CROWDED_SECONDS, (task.seconds_left() or inf) / 4)
     with suppress(TimeoutError):

@@ -1,6 +1,6 @@
 """Eligibility: whether a candidate may be sent its step now, and its share of the spending cap.
 
-The planner chose it, but it may since have been suspended or found wrong, or no longer fit the
+The planner chose it, but it may since have been suspended or quarantined, or no longer fit the
 money and the time that are left. Each refusal is noted among the step's failures.
 """
 
@@ -11,7 +11,6 @@ from piecework.rules.attempt_results import (
 )
 from piecework.server.engine.agreed_prices import UsualUsage
 from piecework.server.engine.executor import cap
-from piecework.server.engine.executor.cross_check import is_passed_over
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.failure_log import FailureLog
 from piecework.server.engine.planner.workflows import names_listing
@@ -49,15 +48,9 @@ class Eligibility:
         return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
 
     async def may_begin(self, offer: Offer, usual: Usage) -> bool:
-        if await is_passed_over(self._task, self._step, offer, self._deps):
-            self._failures.note(f"The answers of {offer.listing} have just been found wrong.")
-            return False
-        return not self._deps.judge.is_down or await self._can_be_judged(offer, usual)
-
-    async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
         """No seller is asked for a result that would be withheld because the judge is down."""
         task, judge = self._task, self._deps.judge
-        if task.order.probe_for:
+        if not judge.is_down or task.order.probe_for:
             return True
         outputs = offer.capability.all_outputs
         if (

@@ -17,7 +17,7 @@ from piecework.server.engine.agreed_prices import as_accepted, as_billed
 from piecework.server.engine.executor import cap, questions, rollback, settlement
 from piecework.server.engine.executor.agreement import Agreement
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
-from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck
+from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck, is_passed_over
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.eligibility import Eligibility
 from piecework.server.engine.executor.failure_log import FailureLog
@@ -203,14 +203,17 @@ class StepRun:
         task, step = self._task, self._step
         await _ATTEMPTING
         input = await checked_input(task, step, offer, self._deps)
+        # Nothing may suspend between this and `_begin_check`, or a whole burst would get past it.
+        if not self._check and await is_passed_over(task, step, offer, self._deps):
+            self._failures.note(f"The answers of {offer.listing} have just been found wrong.")
+            return AttemptResult(outcome="unpaid")
         call = self._check.calls.take(offer) if self._check else None
         attempt = call.attempt if call else self._attempt(offer, input)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
-        was_exposed, stop = step.exposed, self._stop()
-        if step.sending and step.awaits_post:
-            was_exposed = step.sending.is_repeat
-        elif offer.capability.effects and not was_exposed:
+        stop = self._stop()
+        was_exposed = step.sending.is_repeat if step.sending and step.awaits_post else step.exposed
+        if offer.capability.effects and not (step.exposed or step.awaits_post):
             # After a crash, this is how the next owner knows who may already have acted.
             step.exposed = True
             task.changes()

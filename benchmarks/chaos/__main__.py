@@ -46,7 +46,7 @@ def main(
     kinds = [kind for kind in (ON_LOOPBACK if loopback else KINDS) if only in kind.name]
     if not kinds:
         raise click.BadParameter("No fault has that in its name.", param_hint="--only")
-    if not (loopback or is_isolated()):
+    if not (set(kinds) <= set(ON_LOOPBACK) or is_isolated()):
         _start_again_in_namespaces()
     # Or the collector would walk all that the customers were told, over and over.
     gc.set_threshold(100_000)

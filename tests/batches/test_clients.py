@@ -62,7 +62,9 @@ async def test_an_edited_file_pays_only_for_its_new_rows(seller, customer, tmp_p
 
     first, edited = "text\na\na b\na b c\n", "note,text\nx,a b c\n,a b\n,a\n,a\n"
     assert await calls_and_counts(first, "0.20", exits=3) == (2, [1, 2, None])
+    output.chmod(0o600)
     assert await calls_and_counts(edited, "0.30", exits=3) == (3, [3, 2, 1, None])
+    assert output.stat().st_mode & 0o777 == 0o600
     assert await calls_and_counts(first, "0.30") == (3, [1, 2, 3])
     assert await calls_and_counts("text\na b\n", "1") == (3, [2])
     assert await calls_and_counts("text\na b\n", "1 --idempotency-key anew") == (4, [2])

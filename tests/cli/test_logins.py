@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 from functools import partial
 
@@ -62,6 +63,17 @@ async def test_a_key_is_typed_unseen_and_then_serves_an_agent(saved, folder, sel
         assert (await customer.task())["output"] == {"word_count": 3}
         terminal.process.send_signal(signal.SIGTERM)
         assert await terminal.process.wait() == 0
+
+
+async def test_a_new_accounts_key_is_shown_if_it_cannot_be_saved(saved, market):
+    await market.operator.request("PUT", "/v1/sign-up", json={"open": True})
+    saved.parent.touch()
+
+    said = await says(f"login {market.url} --sign-up carol", exits=1)
+
+    assert "cannot be saved" in said
+    key = re.search(r"its only key: (\S+)", said)[1]
+    assert (await Party(market, "carol", key).read("/v1/account"))["name"] == "carol"
 
 
 async def test_the_clients_use_the_saved_login_last(

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from textwrap import wrap
 from typing import TextIO
 from unicodedata import combining, east_asian_width
@@ -36,7 +36,7 @@ def one_line(value: object) -> str:
         case float():
             return f"{value:.3f}"
         case datetime():
-            return f"{value:%Y-%m-%d %H:%M:%S}Z"
+            return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
         case list() | tuple():
             return ", ".join(map(one_line, value))
     return printable(" ".join(str(value).split()))

@@ -1,5 +1,6 @@
 """Uploading and downloading files, with a progress bar."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from hashlib import sha256
@@ -69,6 +70,8 @@ def _save(chunks: Iterator[bytes], target: str, replaces: bool) -> int:
             written = destination.with_name(f".{destination.name}.{token_hex(4)}")
         with written.open("xb") as file:
             try:
+                if replaces and destination.exists():
+                    shutil.copymode(destination, written)
                 size = sum(map(file.write, chunks))
             except BaseException:
                 written.unlink()

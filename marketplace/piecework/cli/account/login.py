@@ -40,9 +40,14 @@ def login(url: str | None, new_name: str | None, as_json: bool) -> None:
     if new_name and file.exists():
         raise click.UsageError(f"{file} has a key, which would be lost. Keep it, then log out.")
     given = Login(url, _sign_up(url, new_name) if new_name else _read_key(url))
-    with Client(given.url, given.api_key) as client:
-        name = client.account().name
-    save_login(file, given)
+    try:
+        with Client(given.url, given.api_key) as client:
+            name = client.account().name
+        save_login(file, given)
+    except BaseException:
+        if new_name:
+            print_warning(f"The account was opened. Keep its only key: {given.api_key}")
+        raise
     details = {"url": url, "account": name, "file": str(file)}
     print_done(f"Logged in to {url} as {name}. The key is in {file}.", details, as_json)
     if effective_login(os.environ) != given:

@@ -71,7 +71,7 @@ class BulkRefunds:
             return _preview(name, sales, asked.reason, planned)
         id = await self._record(caller, name, sales, asked, planned, idempotency_key)
         for _ in range(_BATCHES_IN_REQUEST):
-            if not await self._advance(bulk_refunds.c.id == id):
+            if not await self._advance(bulk_refunds.c.id == id, waits=True):
                 break
         self._run_soon()
         return await self.one(caller, id)
@@ -139,11 +139,14 @@ class BulkRefunds:
             raise IdempotencyConflict("This Idempotency-Key was used for a different refund.")
         return str(stored.id)
 
-    async def _advance(self, which: ColumnElement[bool]) -> bool:
-        """Does one batch of a refund that is due, and says whether there was any."""
+    async def _advance(self, which: ColumnElement[bool], *, waits: bool = False) -> bool:
+        """Does one batch of a refund that is due, and says whether there was any.
+
+        Unless it `waits`, it skips a refund of which another batch is under way.
+        """
         context, row = self._context, bulk_refunds.c
         due = select(bulk_refunds).where(which, row.due_at <= (now := context.clock.now()))
-        claim = due.order_by(row.due_at).limit(1).with_for_update(skip_locked=True)
+        claim = due.order_by(row.due_at).limit(1).with_for_update(skip_locked=not waits)
         async with context.database.transaction() as connection:
             if not (job := (await connection.execute(claim)).first()):
                 return False

@@ -23,7 +23,9 @@ async def test_the_catalog_is_searched_and_a_capability_is_shown_and_reserved(
     await rival.sell(ok(word_count=3), description="Tallies words.", price="0.01")
     hits = await data(market.stranger, "search tallies words --output word_count --sort price")
     assert [hit["listing"] for hit in hits] == ["rival/agent", "acme/agent"]
-    assert "acme" not in await says(customer, "search --max-price 0.01")
+    cheap = await says(customer, "search --max-price 0.01")
+    assert re.search("rival/agent +0.010000 +- ", cheap), "No quality has been measured."
+    assert "acme" not in cheap
     assert "min_speed" in await says(customer, "search --min-speed nan", exits=1)
     assert re.search("text.count_words +2 +text", await says(customer, "capabilities list"))
     assert re.search("acme/agent .* produces", await says(customer, "fields usage word_count"))

@@ -146,7 +146,7 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
             hit.capability,
             hit.listing if hit.admitted else f"{hit.listing} (needs --agent)",
             hit.price.base,
-            hit.scores.quality,
+            hit.scores.quality if hit.scores.samples else None,
             hit.scores.speed,
             stars_of(hit.scores),
             hit.scores.standing,

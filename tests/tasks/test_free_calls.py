@@ -36,6 +36,9 @@ async def test_each_customer_has_so_many_and_all_together_a_daily_number(deploym
     scores = (await acme.read(AGENT))["scores"]["text.count_words"]
     assert (scores["samples"], scores["ratings"], scores["stars"]) == (0, 0, None)
 
+    for _ in range(2):
+        refused = await second.order(conversation="chat", after=replayed[0]["id"])
+        assert (refused.status_code, "after" in refused.text) == (400, True)
     charges = [(await second.task())["charge"]["total"] for _ in range(3)]
     assert charges == ["0.000000", "0.000000", "0.120000"]
 

@@ -51,6 +51,7 @@ from piecework_metering.rating import NO_USAGE
 from piecework_metering.statements.periods import day_at
 from piecework_schemas import limits
 from piecework_schemas.errors import (
+    Conflict,
     IdempotencyConflict,
     InvalidRequest,
     PieceworkError,
@@ -319,7 +320,13 @@ class Intake:
         if free and not (spent := await self.free_calls.spend(task.order.account_id, free)):
             return task, OpenResult(None, None, available=draft.proposal.ceiling)
         run_here = bool(submission.wait_seconds) or self.runner.has_room
-        opened = await self._open(task, identity, cap, run_here=run_here)
+        try:
+            opened = await self._open(task, identity, cap, run_here=run_here)
+        except (Conflict, InvalidRequest):
+            # After any other error the task may have been stored.
+            if spent:
+                await self.free_calls.give_back(spent)
+            raise
         if spent and opened.task_id != task.id:
             await self.free_calls.give_back(spent)
         return task, opened

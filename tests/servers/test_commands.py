@@ -24,12 +24,12 @@ from tests.harness.metrics import scrape
 from tests.harness.servers import PIECEWORK, clean_environment, end, free_port
 
 
-async def start(*command, **environment):
+async def start(*command, stderr=asyncio.subprocess.STDOUT, **environment):
     return await asyncio.create_subprocess_exec(
         *map(str, command),
         env=clean_environment() | environment,
         stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
+        stderr=stderr,
     )
 
 
@@ -82,7 +82,7 @@ async def up(tmp_path):
 
 
 async def test_the_demo_prints_one_json_value_for_programs():
-    text, code = await run(PIECEWORK, "demo", "--json")
+    text, code = await run(PIECEWORK, "demo", "--json", stderr=None)
     shown = json.loads(text)
     assert [task["status"] for task in shown["tasks"]] == ["completed"] * 3
     assert shown["quarantine"]["agent"] == "shady/lucky-seven"

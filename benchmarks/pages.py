@@ -79,7 +79,7 @@ def main(listings: int = 10_000, entries: int = 1_000_000) -> None:
     def stock(url: str) -> None:
         uvloop.run(search.stock(url, search.Language(Random(1)), listings))
 
-    with rig.served(stock) as market:
+    with rig.served(stock, PIECEWORK_SECRET_KEY=search.SECRET_KEY) as market:
         uvloop.run(history.write(market, entries))
         _until_searchable(market)
         times = []

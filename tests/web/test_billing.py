@@ -67,7 +67,7 @@ async def test_a_customer_tops_up_automatically_and_later_leaves(
     await page.get_by_role("button", name="Refund $9.90").click()
     await expect(page.get_by_text("$9.90 is on its way back")).to_be_visible()
     await page.goto("/home")
-    await expect(main).to_contain_text("Your dispute was rejected. It is right.")
+    await expect(main).to_contain_text("dispute was rejected. The operator wrote: It is right.")
     await expect(main).to_contain_text("Your automatic top-up has stopped.")
     await assert_accessible(page)
     await page.goto("/leave")

@@ -137,9 +137,9 @@ class Graph(Struct, frozen=True):
     height: int
 
     def title_of(self, step: str) -> str:
-        """The title of a step's box, followed by the `[N]` of a `for_each` run."""
-        name, bracket, item = step.partition("[")
-        return self.titles[name] + bracket + item
+        """The title of a step's box, with a `for_each` run's `[N]` or a second result's `#2`."""
+        name = step.partition("[")[0].partition("#")[0]
+        return self.titles.get(name, name) + step.removeprefix(name)
 
 
 def lay_out(nodes: list[Node], titles: Titles) -> Graph:

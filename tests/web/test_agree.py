@@ -18,4 +18,4 @@ async def test_the_form_and_a_gateway_pay_for_two_results(market, seller, rival,
         result = await mcp.call_tool("text_count_words", {"text": "a b c"}, meta={"agree": 2})
 
     assert task["charge"]["total"] == result.meta["receipt"]["charge"]["total"] == "0.030000"
-    assert f"{task['steps'][0]['name']}#2" in reader.text
+    assert "Count words #2" in reader.text

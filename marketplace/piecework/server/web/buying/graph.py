@@ -139,7 +139,7 @@ class Graph(Struct, frozen=True):
     def title_of(self, step: str) -> str:
         """The title of a step's box, with a `for_each` run's `[N]` or a second result's `#2`."""
         name = step.partition("[")[0].partition("#")[0]
-        return self.titles.get(name, name) + step.removeprefix(name)
+        return self.titles.get(name, name) + step.removeprefix(name).replace("#", " #")
 
 
 def lay_out(nodes: list[Node], titles: Titles) -> Graph:

@@ -18,6 +18,7 @@ from piecework.cli.main import main
 from piecework.server.embedded.daemon import Progress
 from piecework.server.embedded.installer import Cache, cache_directory
 from piecework.server.embedded.nats import nats_program
+from piecework.server.main import listen, shared_listener
 from tests.harness import OPERATOR_KEY, Market, Party, eventually, never, ok
 from tests.harness.endpoints import endpoint_host
 from tests.harness.metrics import scrape
@@ -87,6 +88,13 @@ async def test_the_demo_prints_one_json_value_for_programs():
     assert [task["status"] for task in shown["tasks"]] == ["completed"] * 3
     assert shown["quarantine"]["agent"] == "shady/lucky-seven"
     assert (code, shown["audit"]["ok"]) == (0, True)
+
+
+def test_a_worker_that_starts_does_not_make_the_shared_socket_block():
+    with listen("127.0.0.1", 0) as first, first.dup():
+        assert not os.get_blocking(first.fileno())
+        with shared_listener(os.dup(first.fileno())) as second, second.dup():
+            assert not os.get_blocking(first.fileno())
 
 
 def test_up_finds_a_taken_port_before_it_makes_a_home(tmp_path):

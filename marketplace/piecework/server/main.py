@@ -83,6 +83,16 @@ def listen(host: str, port: int) -> socket.socket:
             f"Cannot listen on {host} port {port}: {cause}. Choose another with {flag}."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return shared_listener(listener.detach())
+
+
+def shared_listener(descriptor: int) -> socket.socket:
+    """Every copy of a socket shares one mode, which `dup` sets to that of the copied object.
+
+    If one worker made it blocking, the others' event loops would hang in `accept`.
+    """
+    listener = socket.socket(fileno=descriptor)
+    listener.setblocking(False)
     return listener
 
 
@@ -227,7 +237,7 @@ async def extra_workers(first: Marketplace, listener: socket.socket) -> AsyncIte
 
 async def _work(stop: asyncio.Event) -> None:
     descriptor, group_id, group_size, number = sys.argv[1:]
-    listener = socket.socket(fileno=int(descriptor))
+    listener = shared_listener(int(descriptor))
     slot = WorkerSlot(group_id, int(group_size), int(number))
     start_logging(settings := Settings.from_environment(os.environ))
     await keep_serving(settings, listener, slot, stop, lambda _: nullcontext())
